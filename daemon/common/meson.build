@@ -1,0 +1,8 @@
+common_includes = include_directories('.', '..', '../../plugins/include')
+common = declare_dependency(
+  link_with: static_library('common', 'arena.c', 'dtype.c', 'error.c',
+    include_directories: common_includes, pic: true),
+  include_directories: common_includes,
+  dependencies: math,
+)
+install_headers('etd_types.h')

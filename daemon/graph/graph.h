@@ -1,0 +1,123 @@
+/* The graph: SSA, with every tensor row-major in its own shape. Nodes and values are the plugin ABI's, and
+ * the host keeps its own record behind each. All of it lives in the module's arena. */
+#ifndef ETD_GRAPH_GRAPH_H
+#define ETD_GRAPH_GRAPH_H
+
+#include "common/arena.h"
+#include "graph/op.h"
+
+enum {
+    ETD_MAX_NESTING = 16,    /* of cond, map and scan */
+    ETD_MAX_NODES = 1 << 20, /* ever made, in one program */
+};
+#define ETD_MAX_TENSOR_BYTES ((int64_t)1 << 36)
+
+typedef struct etd_graph etd_graph;
+typedef struct etd_module etd_module;
+
+typedef struct etd_value_record {
+    etd_value value;
+    etd_graph *graph;       /* NULL for a constant, which any graph may use */
+    etd_node *producer;     /* NULL for constants and the graph's inputs */
+    etd_value *replacement; /* see etd_replace() */
+    size_t uses;            /* by nodes and as an output */
+    const int64_t *bound;   /* of a dynamic tensor, from when its graph is planned */
+    void *note;             /* for whoever is walking the graph */
+} etd_value_record;
+
+typedef struct etd_node_record {
+    etd_node node;
+    etd_op op;
+    etd_graph *graph; /* NULL once it is removed */
+    etd_node *previous, *next;
+    etd_graph *bodies[2];
+    void *note; /* for whoever is walking the graph */
+} etd_node_record;
+
+/* A value that outlives one run of a graph: a method's state, or what a loop hands to its next round. */
+typedef struct etd_carried {
+    etd_value *in, *out;
+    size_t slot; /* in a method: which of the module's states */
+} etd_carried;
+
+struct etd_graph {
+    etd_module *module;
+    const char *name;
+    etd_node *first, *last;
+    size_t n_inputs, n_outputs, n_carried;
+    etd_value **inputs, **outputs;
+    etd_carried *carried;
+};
+
+typedef struct etd_state_slot {
+    const char *key;
+    size_t bytes;
+    const void *initial; /* NULL for zeros */
+} etd_state_slot;
+
+/* All of a program. */
+struct etd_module {
+    etd_arena arena;
+    struct etd_buffer *buffers; /* the data of constants that were computed at load */
+    size_t buffer_bytes, buffer_limit;
+    size_t n_methods, n_states, n_nodes;
+    uint32_t n_values;
+    etd_graph **methods;
+    etd_state_slot *states;
+};
+
+static inline etd_value_record *etd_value_info(const etd_value *v) {
+    return (etd_value_record *)v;
+}
+
+static inline etd_node_record *etd_node_info(const etd_node *node) {
+    return (etd_node_record *)node;
+}
+
+static inline etd_op etd_op_of(const etd_node *node) {
+    return etd_node_info(node)->op;
+}
+
+static inline bool etd_op_has(const etd_node *node, unsigned flags) {
+    return etd_ops[etd_op_of(node)].flags & flags;
+}
+
+static inline size_t etd_uses(const etd_value *v) {
+    return etd_value_info(v)->uses;
+}
+
+/* The node that computes `v`, if it is an `op`; otherwise NULL. Accepts NULL, so that matches chain. */
+static inline etd_node *etd_made_by(const etd_value *v, etd_op op) {
+    etd_node *producer = v ? etd_value_info(v)->producer : NULL;
+    return producer && etd_op_of(producer) == op ? producer : NULL;
+}
+
+/* The same, if nothing but the caller's node reads `v`. */
+static inline etd_node *etd_made_solely_by(const etd_value *v, etd_op op) {
+    return v && etd_uses(v) == 1 ? etd_made_by(v, op) : NULL;
+}
+
+#define ETD_EACH_NODE(node, graph) for (etd_node *node = (graph)->first; node; node = etd_node_info(node)->next)
+
+/* `memory_limit` bounds the data of computed constants. */
+void etd_module_init(etd_module *module, size_t memory_limit);
+void etd_module_free(etd_module *module);
+/* Zeroed, 64-byte aligned and with ETD_TENSOR_SLACK. NULL past the limit or with no memory. */
+void *etd_module_buffer(etd_module *module, size_t bytes);
+
+/* Refuses a bad dtype or rank, a negative size, and a tensor above ETD_MAX_TENSOR_BYTES. */
+etd_status etd_check_tensor(const etd_tensor *t, etd_error *err);
+/* Runs the node's shape rule, checks the results and makes their strides dense. */
+etd_status etd_infer(const etd_node *node, etd_error *err);
+
+/* Makes every reader of `old` read `replacement`. Nodes are brought up to date lazily, by
+ * etd_refresh_args(), which the pass runner calls on each node before a pass sees it. */
+void etd_replace(etd_value *old, etd_value *replacement);
+void etd_refresh_args(etd_node *node);
+void etd_refresh_outputs(etd_graph *graph);
+/* Changes one argument, keeping the counts of uses right. */
+void etd_set_arg(etd_node *node, size_t index, etd_value *value);
+/* Removes the node if nothing reads it and it has no effect, and then its producers likewise. */
+bool etd_remove_if_dead(etd_node *node);
+
+#endif

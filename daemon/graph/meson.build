@@ -1,0 +1,11 @@
+graph_sources = files(
+  'builder.c',
+  'graph.c',
+  'op.c',
+  'ops/fused.c',
+  'ops/structure.c',
+)
+graph = declare_dependency(
+  link_with: static_library('graph', graph_sources, dependencies: common),
+  dependencies: common,
+)

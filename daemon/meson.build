@@ -1,0 +1,4 @@
+subdir('graph')
+subdir('read')
+subdir('passes')
+subdir('runtime')

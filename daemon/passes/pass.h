@@ -1,0 +1,40 @@
+/* A pass looks at one node at a time, in order, and may rewrite it with what leads up to it. */
+#ifndef ETD_PASSES_PASS_H
+#define ETD_PASSES_PASS_H
+
+#include "graph/builder.h"
+
+/* What passes need from the runtime. */
+typedef struct etd_pass_host {
+    void *context;
+    /* Computes a node whose arguments are constant into its outputs' data. */
+    etd_status (*evaluate)(void *context, const etd_node *node, etd_error *err);
+    /* Whether the node is bound for a CPU plugin, not a device. */
+    bool (*on_cpu)(void *context, const etd_node *node);
+} etd_pass_host;
+
+typedef struct etd_rewrite {
+    etd_builder *b; /* adds nodes before the one in hand, with its origin */
+    const etd_pass_host *host;
+    void *memory; /* the pass's own, NULL at the start of each sweep; take it from the builder */
+} etd_rewrite;
+
+typedef struct etd_pass {
+    const char *name;
+    /* Returns whether it changed the graph. It builds new nodes and calls etd_replace() on the outputs; the
+     * runner removes whatever that leaves dead. It must build nothing unless it goes on to use it. */
+    bool (*rewrite)(etd_rewrite *r, etd_node *node);
+} etd_pass;
+
+/* Replaces a node's first output, for `return etd_rewrite_to(...)`. NULL, from a failed builder, is fine. */
+static inline bool etd_rewrite_to(etd_node *node, etd_value *result) {
+    if (result)
+        etd_replace(node->outs[0], result);
+    return result != NULL;
+}
+
+#define ETD_PASS(stage, pass) extern const etd_pass pass;
+#include "passes/passes.def"
+#undef ETD_PASS
+
+#endif

@@ -1,0 +1,7 @@
+read_sources = files(
+  'flatbuffer.c',
+)
+read = declare_dependency(
+  link_with: static_library('read', read_sources, dependencies: graph),
+  dependencies: graph,
+)

@@ -1,0 +1,29 @@
+/* A worker's plugins, with the thread pool and the other services that they share. */
+#ifndef ETD_RUNTIME_PLUGINS_H
+#define ETD_RUNTIME_PLUGINS_H
+
+#include <cjson/cJSON.h>
+
+#include "common/value.h"
+
+typedef struct etd_plugins etd_plugins;
+
+/* What it points to must outlast the plugins. */
+typedef struct etd_plugin_options {
+    const char *const *directories; /* searched in order for etd-NAME.so, there and in NAME/ */
+    size_t n_directories;
+    const cJSON *settings;       /* {plugin: {key: string, number or bool}}; or NULL */
+    const char *cache_directory; /* or NULL */
+    size_t threads;              /* 0 for as many as affinity and the cgroup's quota allow */
+    size_t memory_limit;         /* for the program's weights, arena and each state; 0 for none */
+} etd_plugin_options;
+
+/* Loads the shared objects, but starts no thread and opens no plugin until one is needed, so a sandbox can
+ * be entered afterwards. A plugin that will not load, or is set {"enabled": false}, is disabled alone. */
+etd_status etd_plugins_load(const etd_plugin_options *options, etd_plugins **plugins, etd_error *err);
+void etd_plugins_free(etd_plugins *plugins);
+
+/* Opens them all: [{name, available, device?, software?, delegate?, reason?}]. The caller's to delete. */
+cJSON *etd_plugins_describe(etd_plugins *plugins);
+
+#endif

@@ -1,0 +1,5 @@
+cpu_sources = files('plugin.c')
+cpu_libraries = []
+
+plugins += shared_library('etd-cpu', cpu_sources,
+  link_whole: cpu_libraries, dependencies: plugin_api, kwargs: plugin_options)
