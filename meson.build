@@ -17,3 +17,4 @@ plugin_dir = get_option('libdir') / 'etd'
 subdir('daemon/common')
 subdir('daemon')
 subdir('plugins')
+subdir('tests')

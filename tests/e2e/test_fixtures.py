@@ -1,0 +1,57 @@
+"""Every fixture, with the passes on and off, on the cpu plugin, and under each instruction set."""
+
+import contextlib
+import functools
+from pathlib import Path
+
+import pytest
+from harness import ETCTL, Case, Daemon
+
+ELF_AARCH64 = 183
+
+
+def lesser_isas():
+    """Those below the best that this machine has, which `--backend cpu` uses uncapped."""
+    if ETCTL.read_bytes()[18] == ELF_AARCH64:
+        return ["c"]
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return ["c", *(isa for isa, flag in [("avx2", "avx2"), ("avx512", "avx512f")] if flag in flags)][:-1]
+
+
+def runs():
+    isas = lesser_isas()
+    for case in Case.all():
+        own = {"options": [], **case.spec}
+        unplanned = {**own, "plan_has": [], "plan_lacks": []}
+        variants = {"default": own, "no-optimise": {**unplanned, "options": [*own["options"], "--no-optimise"]}}
+        if "--backend" not in own["options"] and "error" not in own:
+            cpu = {**unplanned, "options": [*own["options"], "--backend", "cpu"]}
+            variants |= {"cpu": cpu} | {f"isa-{isa}": {**cpu, "isa": isa} for isa in isas}
+        variants |= {"-".join(word.lstrip("-") for word in run["options"]): run for run in own.get("also", [])}
+        for name, run in variants.items():
+            yield pytest.param(case, run, id=f"{case.name}:{name}")
+
+
+@pytest.fixture(scope="module")
+def capped():
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda isa: stack.enter_context(Daemon(env={"ETD_ISA": isa})))
+
+
+@pytest.mark.parametrize(("case", "run"), list(runs()))
+def test_fixture(case, run, daemon, capped, need, tmp_path):
+    need(*run.get("needs", []))
+    if "isa" in run:
+        daemon = capped(run["isa"])
+    command = [*case.command(tmp_path), *run["options"]]
+    if "error" in run:
+        assert run["error"] in daemon.fails(*command)
+        return
+    daemon.ok(*command)
+    case.check(tmp_path)
+    if run.get("plan_has") or run.get("plan_lacks"):
+        methods = daemon.json("inspect", *case.program(), *run["options"])["methods"]
+        steps = [(step["backend"], op) for method in methods for step in method["plan"] for op in step["ops"]]
+        plan = {name for backend, op in steps for name in (op, f"{backend}/", f"{backend}/{op}")}
+        assert set(run.get("plan_has", [])) <= plan, steps
+        assert not set(run.get("plan_lacks", [])) & plan, steps

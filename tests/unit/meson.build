@@ -1,0 +1,12 @@
+# 'NAME': DEPENDENCIES builds test_NAME.c, which defines test_suite(), as build/tests/unit/test_NAME.
+unit_tests = {
+  'common': [common],
+}
+
+unit_main = static_library('unit-main', 'main.c', dependencies: check)
+foreach name, needs : unit_tests
+  test(name, executable('test_' + name, 'test_' + name + '.c', link_whole: unit_main,
+      c_args: '-DFIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
+      dependencies: [check, needs]),
+    args: '--tap', protocol: 'tap', timeout: 300)
+endforeach
