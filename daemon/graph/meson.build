@@ -3,6 +3,7 @@ graph_sources = files(
   'graph.c',
   'op.c',
   'ops/fused.c',
+  'ops/llm.c',
   'ops/structure.c',
 )
 graph = declare_dependency(

@@ -1,5 +1,6 @@
 cpu_sources = files('plugin.c')
 cpu_libraries = []
+subdir('simd')
 
 plugins += shared_library('etd-cpu', cpu_sources,
   link_whole: cpu_libraries, dependencies: plugin_api, kwargs: plugin_options)

@@ -1,0 +1,49 @@
+/* Shape rules of the llama:: operators. */
+#include <inttypes.h>
+
+#include "graph/ops/rules.h"
+
+static etd_status check_rank(const etd_tensor *t, const char *name, int rank, etd_error *err) {
+    if (t->rank != rank)
+        return etd_fail(err, ETD_E_PROGRAM, "%s is %s; expected %d axes", name, ETD_SHAPE(t), rank);
+    return ETD_OK;
+}
+
+etd_status etd_shape_update_cache(const etd_node *node, etd_error *err) {
+    const etd_tensor *value = etd_arg_tensor(node, 0), *cache = etd_arg_tensor(node, 1);
+    ETD_TRY(check_rank(value, "the value", 4, err));
+    ETD_TRY(check_rank(cache, "the cache", 4, err));
+    if (value->shape[0] != cache->shape[0] || value->shape[2] != cache->shape[2] ||
+        value->shape[3] != cache->shape[3])
+        return etd_fail(err, ETD_E_PROGRAM, "a value of %s does not fit a cache of %s", ETD_SHAPE(value),
+                        ETD_SHAPE(cache));
+    if (node->n_args > 3) {
+        const etd_tensor *indices = etd_arg_tensor(node, 3);
+        if (indices->rank != 2 || indices->shape[0] != value->shape[0] ||
+            indices->shape[1] != value->shape[1])
+            return etd_fail(err, ETD_E_PROGRAM, "indices of %s do not fit a value of %s", ETD_SHAPE(indices),
+                            ETD_SHAPE(value));
+    } else {
+        int64_t position = etd_arg_int(node, 2);
+        if (position < 0 || position > cache->shape[1] - value->shape[1])
+            return etd_fail(err, ETD_E_RANGE,
+                            "%" PRId64 " tokens at position %" PRId64
+                            " do not fit the cache's limit of %" PRId64,
+                            value->shape[1], position, cache->shape[1]);
+    }
+    etd_copy_shape(etd_out_tensor(node, 0), cache);
+    return ETD_OK;
+}
+
+/* A pass makes etd::attention of it, whose rule checks the rest. */
+etd_status etd_shape_custom_sdpa(const etd_node *node, etd_error *err) {
+    ETD_TRY(check_rank(etd_arg_tensor(node, 0), "the query", 4, err));
+    ETD_TRY(check_rank(etd_arg_tensor(node, 1), "the key", 4, err));
+    ETD_TRY(check_rank(etd_arg_tensor(node, 2), "the value", 4, err));
+    if (etd_arg_double(node, 5) != 0)
+        return etd_fail(err, ETD_E_UNSUPPORTED, "attention with dropout");
+    etd_tensor *out = etd_out_tensor(node, 0);
+    etd_copy_shape(out, etd_arg_tensor(node, 0));
+    out->shape[3] = etd_arg_tensor(node, 2)->shape[3];
+    return ETD_OK;
+}

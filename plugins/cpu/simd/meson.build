@@ -1,0 +1,17 @@
+# Vector sources are compiled once for each of these sets, with its flags:
+#   foreach set, flags : simd_sets
+#     libraries += static_library(NAME + set, sources, c_args: flags, pic: true, dependencies: plugin_api)
+simd_common = ['-ffp-contract=off']
+simd_sets = {'c': simd_common}
+if host_machine.cpu_family() == 'x86_64'
+  simd_sets += {
+    'avx2': simd_common + ['-DSIMD_AVX2', '-mavx2', '-mfma'],
+    'avx512': simd_common + ['-DSIMD_AVX512', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma',
+      '-mprefer-vector-width=512'],
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  simd_sets += {'neon': simd_common + ['-DSIMD_NEON']}
+endif
+
+# For tests: AVX-512's lanes, tile sizes and symbol names, in instructions that any machine has.
+simd_wide = simd_common + ['-DSIMD_WIDE', '-Wno-psabi', '-O1']
