@@ -2,6 +2,6 @@
 plugin_api = declare_dependency(include_directories: include_directories('.'), dependencies: common)
 plugin_options = {'name_prefix': '', 'install': true, 'install_dir': plugin_dir}
 plugins = []
-install_headers('include/etd_fused.h', 'include/etd_plugin.h')
+install_headers('include/etd_fused.h', 'include/etd_plugin.h', 'include/etd_quantized.h')
 
 subdir('cpu')

@@ -4,6 +4,7 @@ graph_sources = files(
   'op.c',
   'ops/fused.c',
   'ops/llm.c',
+  'ops/quantized.c',
   'ops/structure.c',
 )
 graph = declare_dependency(

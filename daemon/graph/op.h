@@ -30,6 +30,7 @@ enum etd_op_flags {
     ETD_UPDATES_ARG0 = 64, /* the result is that argument with a part changed, so it may be done in place */
     ETD_UPDATES_ARG1 = 128,
     ETD_EXACT = 256, /* integer arithmetic defined to the bit, which no pass may rewrite */
+    ETD_FOLD_LAST = 512, /* not folded into a constant before the FINISH stage: earlier passes look for it */
 };
 
 /* Checks everything about the arguments that a kernel relies on, apart from dtypes and tensors' contents,
