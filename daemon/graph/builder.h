@@ -18,6 +18,8 @@ void *etd_build_fail(etd_builder *b, etd_status code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Zeroed memory that lasts as long as the module. */
 void *etd_build_alloc(etd_builder *b, size_t count, size_t size);
+/* etd_arena_extend() on that memory. */
+void *etd_build_extend(etd_builder *b, void *items, size_t count, size_t size);
 
 etd_value *etd_none(etd_builder *b);
 etd_value *etd_bool(etd_builder *b, bool value);
@@ -26,7 +28,10 @@ etd_value *etd_double(etd_builder *b, double value);
 etd_value *etd_string(etd_builder *b, const char *text, size_t length);
 etd_value *etd_list(etd_builder *b, size_t count, etd_value *const *items);
 etd_value *etd_ints(etd_builder *b, size_t count, const int64_t *items);
-#define ETD_ROW(type, ...) sizeof((type[]){__VA_ARGS__}) / sizeof(type), (type[]){__VA_ARGS__}
+#define ETD_ROW(type, ...)                                   \
+    sizeof((type[]){__VA_ARGS__}) / sizeof(type), (type[]) { \
+        __VA_ARGS__                                          \
+    }
 #define ETD_INTS(b, ...) etd_ints((b), ETD_ROW(int64_t, __VA_ARGS__))
 #define ETD_LIST(b, ...) etd_list((b), ETD_ROW(etd_value *, __VA_ARGS__))
 
@@ -44,14 +49,16 @@ etd_value *etd_new_scalar(etd_builder *b, etd_kind kind);
 etd_value *etd_new_like(etd_builder *b, const etd_value *like);
 
 /* Adds a node with declared outputs. If its arguments are static, the shape rule runs now and must find the
- * declared number of elements. Otherwise the outputs become dynamic, with their shapes as their bounds. */
+ * declared number of elements. Otherwise the outputs become dynamic, with their shapes as their bounds. A
+ * scalar operator on static arguments adds no node: its outputs become constants. */
 etd_node *etd_add_node(etd_builder *b, etd_op op, size_t n_args, etd_value *const *args, size_t n_outs,
                        etd_value *const *outs);
 /* Adds a node with one output of that dtype, and returns the output. The shape rule gives its shape, or, run
  * on the arguments' bounds, its bound: where a dynamic scalar decides the shape, declare it instead. */
 etd_value *etd_emit(etd_builder *b, etd_op op, etd_dtype dtype, size_t n_args, etd_value *const *args);
 /* The same, with an output declared to be like `like`. */
-etd_value *etd_emit_like(etd_builder *b, etd_op op, const etd_value *like, size_t n_args, etd_value *const *args);
+etd_value *etd_emit_like(etd_builder *b, etd_op op, const etd_value *like, size_t n_args,
+                         etd_value *const *args);
 /* The same, with the dtype of the first argument, or of its first item. */
 etd_value *etd_apply(etd_builder *b, etd_op op, size_t n_args, etd_value *const *args);
 #define ETD_EMIT(b, op, dtype, ...) etd_emit((b), (op), (dtype), ETD_ROW(etd_value *, __VA_ARGS__))

@@ -21,6 +21,7 @@ typedef struct etd_value_record {
     etd_node *producer;     /* NULL for constants and the graph's inputs */
     etd_value *replacement; /* see etd_replace() */
     size_t uses;            /* by nodes and as an output */
+    bool fixed;             /* declared static, whatever it is computed from */
     const int64_t *bound;   /* of a dynamic tensor, from when its graph is planned */
     void *note;             /* for whoever is walking the graph */
 } etd_value_record;
@@ -55,10 +56,17 @@ typedef struct etd_state_slot {
     const void *initial; /* NULL for zeros */
 } etd_state_slot;
 
+/* The data of a constant that was computed at load. */
+typedef struct etd_owned_data {
+    struct etd_owned_data *next;
+    void *data; /* NULL once it is released */
+    size_t bytes;
+} etd_owned_data;
+
 /* All of a program. */
 struct etd_module {
     etd_arena arena;
-    struct etd_buffer *buffers; /* the data of constants that were computed at load */
+    etd_owned_data *buffers;
     size_t buffer_bytes, buffer_limit;
     size_t n_methods, n_states, n_nodes;
     uint32_t n_values;
@@ -97,24 +105,33 @@ static inline etd_node *etd_made_solely_by(const etd_value *v, etd_op op) {
     return v && etd_uses(v) == 1 ? etd_made_by(v, op) : NULL;
 }
 
-#define ETD_EACH_NODE(node, graph) for (etd_node *node = (graph)->first; node; node = etd_node_info(node)->next)
+#define ETD_EACH_NODE(node, graph) \
+    for (etd_node *node = (graph)->first; node; node = etd_node_info(node)->next)
 
 /* `memory_limit` bounds the data of computed constants. */
 void etd_module_init(etd_module *module, size_t memory_limit);
 void etd_module_free(etd_module *module);
 /* Zeroed, 64-byte aligned and with ETD_TENSOR_SLACK. NULL past the limit or with no memory. */
 void *etd_module_buffer(etd_module *module, size_t bytes);
+void etd_module_release(etd_module *module, etd_owned_data *buffer);
 
 /* Refuses a bad dtype or rank, a negative size, and a tensor above ETD_MAX_TENSOR_BYTES. */
 etd_status etd_check_tensor(const etd_tensor *t, etd_error *err);
 /* Runs the node's shape rule, checks the results and makes their strides dense. */
 etd_status etd_infer(const etd_node *node, etd_error *err);
 
+/* Whether any argument's shape or value may change between calls. */
+bool etd_has_dynamic_args(const etd_node *node);
+
 /* Makes every reader of `old` read `replacement`. Nodes are brought up to date lazily, by
  * etd_refresh_args(), which the pass runner calls on each node before a pass sees it. */
 void etd_replace(etd_value *old, etd_value *replacement);
 void etd_refresh_args(etd_node *node);
 void etd_refresh_outputs(etd_graph *graph);
+/* Derives a list's flags from its items'. */
+void etd_refresh_list(etd_value *list);
+/* Adds `change` to the uses of a value, or of each item of a list. */
+void etd_count_use(etd_value *v, int change);
 /* Changes one argument, keeping the counts of uses right. */
 void etd_set_arg(etd_node *node, size_t index, etd_value *value);
 /* Removes the node if nothing reads it and it has no effect, and then its producers likewise. */

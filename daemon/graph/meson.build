@@ -6,6 +6,7 @@ graph_sources = files(
   'ops/llm.c',
   'ops/quantized.c',
   'ops/structure.c',
+  'values.c',
 )
 graph = declare_dependency(
   link_with: static_library('graph', graph_sources, dependencies: common),

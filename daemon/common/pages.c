@@ -1,0 +1,49 @@
+#include "common/pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/sizes.h"
+
+static size_t page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static size_t mapped_size(size_t bytes) {
+    return etd_round_up(bytes, page_size()) + page_size();
+}
+
+static char *map(size_t bytes) {
+    char *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+void *etd_pages_alloc_sparse(size_t bytes) {
+    return bytes > SIZE_MAX / 2 ? NULL : map(mapped_size(bytes));
+}
+
+void *etd_pages_alloc(size_t bytes) {
+    if (bytes < ETD_HUGE_PAGE || bytes > SIZE_MAX / 2)
+        return etd_pages_alloc_sparse(bytes);
+    size_t size = mapped_size(bytes);
+    char *wide = map(size + ETD_HUGE_PAGE);
+    if (!wide)
+        return NULL;
+    size_t lead = etd_round_up((uintptr_t)wide, ETD_HUGE_PAGE) - (uintptr_t)wide;
+    if (lead)
+        munmap(wide, lead);
+    munmap(wide + lead + size, ETD_HUGE_PAGE - lead);
+    madvise(wide + lead, size, MADV_HUGEPAGE);
+    return wide + lead;
+}
+
+void etd_pages_free(void *pages, size_t bytes) {
+    if (pages)
+        munmap(pages, mapped_size(bytes));
+}
+
+size_t etd_pages_discard(void *start, size_t bytes) {
+    size_t lead = etd_round_up((uintptr_t)start, page_size()) - (uintptr_t)start;
+    size_t whole = bytes > lead ? (bytes - lead) / page_size() * page_size() : 0;
+    return whole && madvise((char *)start + lead, whole, MADV_DONTNEED) == 0 ? whole : 0;
+}

@@ -1,0 +1,243 @@
+/* Shape rules for the operators of etd_fused.h. */
+#include <inttypes.h>
+
+#include "etd_fused.h"
+#include "graph/ops/rules.h"
+
+/* Far above any real window, stride or padding, and low enough that no sum or product of them overflows. */
+enum { MAX_GEOMETRY = 1 << 20 };
+
+static etd_status check_rank(const etd_tensor *t, const char *what, int least, int most, etd_error *err) {
+    if (t->rank < least || t->rank > most)
+        return etd_fail(err, ETD_E_PROGRAM, "the %s cannot have shape %s", what, ETD_SHAPE(t));
+    return ETD_OK;
+}
+
+static etd_status mismatch(const char *what, const etd_tensor *t, const char *other_what,
+                           const etd_tensor *other, etd_error *err) {
+    return etd_fail(err, ETD_E_RANGE, "the %s of shape %s does not fit the %s of shape %s", what,
+                    ETD_SHAPE(t), other_what, ETD_SHAPE(other));
+}
+
+static etd_status read_geometry(const etd_node *node, size_t arg, const char *what, size_t count,
+                                int64_t least, int64_t *numbers, etd_error *err) {
+    if (etd_arg_count(node, arg) != count || !etd_is_constant(node->args[arg]))
+        return etd_fail(err, ETD_E_PROGRAM, "the %s must be %zu constant numbers", what, count);
+    for (size_t i = 0; i < count; i++) {
+        numbers[i] = etd_arg_item(node, arg, i);
+        if (numbers[i] < least || numbers[i] > MAX_GEOMETRY)
+            return etd_fail(err, ETD_E_PROGRAM, "a %s of %" PRId64 " is outside %" PRId64 " to %d", what,
+                            numbers[i], least, MAX_GEOMETRY);
+    }
+    return ETD_OK;
+}
+
+static etd_status check_activation(const etd_node *node, size_t arg, etd_error *err) {
+    int64_t kind = etd_arg_int(node, arg);
+    if (kind < 0 || kind >= ETD_ACT_COUNT)
+        return etd_fail(err, ETD_E_PROGRAM, "no activation %" PRId64, kind);
+    return ETD_OK;
+}
+
+static etd_status check_per_channel(const etd_tensor *t, const char *what, const etd_tensor *out,
+                                    etd_error *err) {
+    return !t || (t->rank == 1 && t->shape[0] == etd_last_size(out)) ? ETD_OK
+                                                                     : mismatch(what, t, "result", out, err);
+}
+
+static etd_status check_epilogue(const etd_node *node, etd_error *err) {
+    const etd_tensor *out = etd_out_tensor(node, 0), *residual = etd_arg_tensor(node, ETD_PRODUCT_RESIDUAL);
+    ETD_TRY(check_per_channel(etd_arg_tensor(node, ETD_PRODUCT_SCALE), "scale", out, err));
+    ETD_TRY(check_per_channel(etd_arg_tensor(node, ETD_PRODUCT_BIAS), "bias", out, err));
+    if (residual && !etd_same_shape(residual, out))
+        return mismatch("residual", residual, "result", out, err);
+    return check_activation(node, ETD_PRODUCT_ACTIVATION, err);
+}
+
+etd_status etd_shape_fused_linear(const etd_node *node, etd_error *err) {
+    const etd_tensor *in = etd_arg_tensor(node, ETD_PRODUCT_INPUT),
+                     *weight = etd_arg_tensor(node, ETD_PRODUCT_WEIGHT);
+    etd_tensor *out = etd_out_tensor(node, 0);
+    ETD_TRY(check_rank(in, "input", 1, ETD_MAX_RANK, err));
+    ETD_TRY(check_rank(weight, "weight", 2, 2, err));
+    int outputs_axis = etd_arg_bool(node, ETD_LINEAR_WEIGHT_IS_IO);
+    if (etd_last_size(in) != weight->shape[1 - outputs_axis])
+        return mismatch("input", in, "weight", weight, err);
+    etd_copy_shape(out, in);
+    out->shape[out->rank - 1] = weight->shape[outputs_axis];
+    return check_epilogue(node, err);
+}
+
+typedef struct window {
+    int64_t kernel[2], stride[2], padding[4], dilation[2];
+} window;
+
+static etd_status slide(const window *w, const etd_tensor *in, etd_tensor *out, etd_error *err) {
+    for (int i = 0; i < 2; i++) {
+        int64_t padded = in->shape[1 + i] + w->padding[i] + w->padding[2 + i];
+        int64_t reach = (w->kernel[i] - 1) * w->dilation[i] + 1;
+        if (padded < reach)
+            return etd_fail(err, ETD_E_RANGE,
+                            "a window of %" PRId64 " does not fit a padded size of %" PRId64, reach, padded);
+        out->shape[1 + i] = (padded - reach) / w->stride[i] + 1;
+    }
+    return ETD_OK;
+}
+
+/* Leaves the output's height and width to the caller. */
+static etd_status read_convolution(const etd_node *node, bool transposed, window *w, etd_error *err) {
+    const etd_tensor *in = etd_arg_tensor(node, ETD_PRODUCT_INPUT),
+                     *weight = etd_arg_tensor(node, ETD_PRODUCT_WEIGHT);
+    int64_t axes[4], size[4], groups = etd_arg_int(node, ETD_CONV_GROUPS);
+    ETD_TRY(check_rank(in, "input", 4, 4, err));
+    ETD_TRY(check_rank(weight, "weight", 4, 4, err));
+    ETD_TRY(read_geometry(node, ETD_CONV_WEIGHT_AXES, "weight axis", 4, 0, axes, err));
+    ETD_TRY(read_geometry(node, ETD_CONV_STRIDE, "stride", 2, 1, w->stride, err));
+    ETD_TRY(read_geometry(node, ETD_CONV_PADDING, "padding", 4, 0, w->padding, err));
+    ETD_TRY(read_geometry(node, ETD_CONV_DILATION, "dilation", 2, 1, w->dilation, err));
+    unsigned seen = 0;
+    for (int i = 0; i < 4; i++) {
+        if (axes[i] > 3 || seen & 1U << axes[i])
+            return etd_fail(err, ETD_E_PROGRAM, "the weight's axes are not a permutation");
+        seen |= 1U << axes[i];
+        size[i] = weight->shape[axes[i]];
+    }
+    w->kernel[0] = size[1];
+    w->kernel[1] = size[2];
+    if (groups < 1 || groups > MAX_GEOMETRY || !size[1] || !size[2] || size[transposed ? 3 : 0] % groups)
+        return etd_fail(err, ETD_E_PROGRAM, "a weight of shape %s does not make %" PRId64 " groups",
+                        ETD_SHAPE(weight), groups);
+    int64_t channels = transposed ? size[3] : size[3] * groups;
+    if (in->shape[3] != channels)
+        return etd_fail(err, ETD_E_RANGE, "the input has %" PRId64 " channels, expected %" PRId64,
+                        in->shape[3], channels);
+    etd_copy_shape(etd_out_tensor(node, 0), in);
+    etd_out_tensor(node, 0)->shape[3] = transposed ? size[0] * groups : size[0];
+    return ETD_OK;
+}
+
+etd_status etd_shape_fused_conv(const etd_node *node, etd_error *err) {
+    window w;
+    ETD_TRY(read_convolution(node, false, &w, err));
+    ETD_TRY(slide(&w, etd_arg_tensor(node, 0), etd_out_tensor(node, 0), err));
+    return check_epilogue(node, err);
+}
+
+etd_status etd_shape_fused_conv_transpose(const etd_node *node, etd_error *err) {
+    window w;
+    int64_t extra[2], *size = etd_out_tensor(node, 0)->shape + 1;
+    ETD_TRY(read_convolution(node, true, &w, err));
+    ETD_TRY(read_geometry(node, ETD_CONV_OUTPUT_PADDING, "output padding", 2, 0, extra, err));
+    for (int i = 0; i < 2; i++)
+        size[i] = (size[i] - 1) * w.stride[i] + (w.kernel[i] - 1) * w.dilation[i] + 1 + extra[i] -
+                  w.padding[i] - w.padding[2 + i];
+    return check_epilogue(node, err);
+}
+
+etd_status etd_shape_fused_pool(const etd_node *node, etd_error *err) {
+    const etd_tensor *in = etd_arg_tensor(node, ETD_POOL_INPUT);
+    window w = {.dilation = {1, 1}};
+    ETD_TRY(check_rank(in, "input", 4, 4, err));
+    ETD_TRY(read_geometry(node, ETD_POOL_KERNEL, "window", 2, 1, w.kernel, err));
+    ETD_TRY(read_geometry(node, ETD_POOL_STRIDE, "stride", 2, 1, w.stride, err));
+    ETD_TRY(read_geometry(node, ETD_POOL_PADDING, "padding", 4, 0, w.padding, err));
+    if (node->args[ETD_POOL_DILATION]->kind == ETD_KIND_LIST)
+        ETD_TRY(read_geometry(node, ETD_POOL_DILATION, "dilation", 2, 1, w.dilation, err));
+    etd_copy_shape(etd_out_tensor(node, 0), in);
+    return slide(&w, in, etd_out_tensor(node, 0), err);
+}
+
+etd_status etd_shape_fused_resize(const etd_node *node, etd_error *err) {
+    const etd_tensor *in = etd_arg_tensor(node, ETD_RESIZE_INPUT);
+    etd_tensor *out = etd_out_tensor(node, 0);
+    ETD_TRY(check_rank(in, "input", 4, 4, err));
+    if (etd_arg_count(node, ETD_RESIZE_SIZE) != 2)
+        return etd_fail(err, ETD_E_PROGRAM, "the size must be two numbers");
+    if (!in->shape[1] || !in->shape[2])
+        return etd_fail(err, ETD_E_RANGE, "an image of shape %s has nothing to sample", ETD_SHAPE(in));
+    etd_copy_shape(out, in);
+    out->shape[1] = etd_arg_item(node, ETD_RESIZE_SIZE, 0);
+    out->shape[2] = etd_arg_item(node, ETD_RESIZE_SIZE, 1);
+    return ETD_OK;
+}
+
+etd_status etd_shape_fused_matmul(const etd_node *node, etd_error *err) {
+    const etd_tensor *a = etd_arg_tensor(node, ETD_MATMUL_A), *b = etd_arg_tensor(node, ETD_MATMUL_B);
+    etd_tensor *out = etd_out_tensor(node, 0), b_batch = *b;
+    ETD_TRY(check_rank(a, "left operand", 2, ETD_MAX_RANK, err));
+    ETD_TRY(check_rank(b, "right operand", 2, ETD_MAX_RANK, err));
+    int transposed = etd_arg_bool(node, ETD_MATMUL_TRANSPOSE_B);
+    if (etd_last_size(a) != b->shape[b->rank - 2 + transposed])
+        return mismatch("left operand", a, "right one", b, err);
+    etd_copy_shape(out, a);
+    out->rank -= 2;
+    b_batch.rank -= 2;
+    ETD_TRY(etd_broadcast_with(out, &b_batch, err));
+    out->shape[out->rank++] = a->shape[a->rank - 2];
+    out->shape[out->rank++] = b->shape[b->rank - 1 - transposed];
+    return ETD_OK;
+}
+
+etd_status etd_shape_fused_norm(const etd_node *node, etd_error *err) {
+    etd_tensor *out = etd_out_tensor(node, 0);
+    etd_copy_shape(out, etd_arg_tensor(node, ETD_NORM_INPUT));
+    ETD_TRY(check_rank(out, "input", 1, ETD_MAX_RANK, err));
+    ETD_TRY(check_per_channel(etd_arg_tensor(node, ETD_NORM_WEIGHT), "weight", out, err));
+    return check_per_channel(etd_arg_tensor(node, ETD_NORM_BIAS), "bias", out, err);
+}
+
+etd_status etd_shape_fused_attention(const etd_node *node, etd_error *err) {
+    const etd_tensor *q = etd_arg_tensor(node, ETD_ATTENTION_QUERY),
+                     *k = etd_arg_tensor(node, ETD_ATTENTION_KEY);
+    const etd_tensor *v = etd_arg_tensor(node, ETD_ATTENTION_VALUE),
+                     *mask = etd_arg_tensor(node, ETD_ATTENTION_MASK);
+    ETD_TRY(check_rank(q, "query", 4, 4, err));
+    ETD_TRY(check_rank(k, "key", 4, 4, err));
+    ETD_TRY(check_rank(v, "value", 4, 4, err));
+    if (k->shape[0] != q->shape[0] || k->shape[3] != q->shape[3] || !k->shape[2] || q->shape[2] % k->shape[2])
+        return mismatch("key", k, "query", q, err);
+    if (memcmp(v->shape, k->shape, 3 * sizeof *v->shape) != 0)
+        return mismatch("value", v, "key", k, err);
+    etd_tensor scores = {.rank = 4, .shape = {q->shape[0], q->shape[2], q->shape[1], k->shape[1]}};
+    if (mask && !etd_broadcasts_to(mask, &scores))
+        return mismatch("mask", mask, "scores", &scores, err);
+    int64_t position = etd_arg_int(node, ETD_ATTENTION_POSITION);
+    if (!etd_is_none(node->args[ETD_ATTENTION_POSITION]) &&
+        (position < 0 || position > k->shape[1] - q->shape[1]))
+        return etd_fail(err, ETD_E_RANGE,
+                        "%" PRId64 " tokens at position %" PRId64 " do not fit a cache of %" PRId64,
+                        q->shape[1], position, k->shape[1]);
+    etd_copy_shape(etd_out_tensor(node, 0), q);
+    etd_out_tensor(node, 0)->shape[3] = v->shape[3];
+    return ETD_OK;
+}
+
+etd_status etd_shape_fused_rope(const etd_node *node, etd_error *err) {
+    const etd_tensor *in = etd_arg_tensor(node, ETD_ROPE_INPUT);
+    if (!in->rank || etd_last_size(in) % 2)
+        return etd_fail(err, ETD_E_RANGE, "the last axis of %s does not make pairs", ETD_SHAPE(in));
+    etd_tensor angles = *in;
+    angles.shape[in->rank - 1] /= etd_arg_bool(node, ETD_ROPE_INTERLEAVED) ? 2 : 1;
+    for (size_t arg = ETD_ROPE_COS; arg <= ETD_ROPE_SIN; arg++) {
+        const etd_tensor *table = etd_arg_tensor(node, arg);
+        if (!etd_broadcasts_to(table, &angles) || etd_last_size(table) != etd_last_size(&angles))
+            return mismatch("table", table, "input", in, err);
+    }
+    etd_copy_shape(etd_out_tensor(node, 0), in);
+    return ETD_OK;
+}
+
+etd_status etd_shape_fused_activation(const etd_node *node, etd_error *err) {
+    etd_copy_shape(etd_out_tensor(node, 0), etd_arg_tensor(node, ETD_ACTIVATION_INPUT));
+    return check_activation(node, ETD_ACTIVATION_KIND, err);
+}
+
+/* Only a pass makes this operator, so its code needs no check. */
+etd_status etd_shape_fused_elementwise(const etd_node *node, etd_error *err) {
+    const etd_value *inputs = node->args[ETD_ELEMENTWISE_INPUTS];
+    etd_tensor *out = etd_out_tensor(node, 0);
+    out->rank = 0;
+    for (size_t i = 0; i < inputs->list.count; i++)
+        ETD_TRY(etd_broadcast_with(out, &inputs->list.items[i]->tensor, err));
+    return ETD_OK;
+}
