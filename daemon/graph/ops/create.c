@@ -1,0 +1,37 @@
+#include <math.h>
+
+#include "graph/ops/aten.h"
+
+etd_status etd_shape_same(const etd_node *node, etd_error *err) {
+    (void)err;
+    return etd_shape_all_outputs(node, etd_arg_tensor(node, 0));
+}
+
+etd_status etd_shape_single(const etd_node *node, etd_error *err) {
+    (void)err;
+    return etd_shape_all_outputs(node, &(etd_tensor){.rank = 0});
+}
+
+etd_status etd_shape_sized(const etd_node *node, etd_error *err) {
+    etd_tensor shape = {.rank = 0};
+    for (size_t i = 0; i < etd_arg_count(node, 0); i++)
+        ETD_TRY(etd_insert_axis(&shape, shape.rank, etd_arg_item(node, 0, i), 0, err));
+    return etd_shape_all_outputs(node, &shape);
+}
+
+etd_status etd_shape_arange(const etd_node *node, etd_error *err) {
+    static const etd_value zero = {.kind = ETD_KIND_INT}, one = {.kind = ETD_KIND_INT, .integer = 1};
+    bool stepped = node->n_args == 3;
+    const etd_value *start = stepped ? node->args[0] : &zero, *end = node->args[stepped];
+    const etd_value *step = stepped ? node->args[2] : &one;
+    double span = etd_as_double(end) - etd_as_double(start);
+    int64_t whole_span; /* exact, where the ends are too large for a double */
+    if (start->kind == ETD_KIND_INT && end->kind == ETD_KIND_INT &&
+        !__builtin_sub_overflow(end->integer, start->integer, &whole_span))
+        span = (double)whole_span;
+    double steps = span / etd_as_double(step);
+    if (!(steps >= 0 && steps < 0x1p62))
+        return etd_fail(err, ETD_E_RANGE, "steps of %g do not lead from %g to %g", etd_as_double(step),
+                        etd_as_double(start), etd_as_double(end));
+    return etd_shape_all_outputs(node, &(etd_tensor){.rank = 1, .shape = {(int64_t)ceil(steps)}});
+}

@@ -1,0 +1,119 @@
+#include "graph/ops/aten.h"
+
+/* Where `dims` names no axis, all are reduced. */
+static etd_status reduced_shape(const etd_node *node, size_t dims, size_t keepdim, etd_error *err) {
+    etd_tensor shape = *etd_arg_tensor(node, 0);
+    uint32_t axes;
+    ETD_TRY(etd_check_axes(node->args[dims], shape.rank, &axes, err));
+    for (int axis = shape.rank - 1; axis >= 0; axis--) {
+        if (axes && !etd_has_axis(axes, axis))
+            continue;
+        shape.shape[axis] = 1;
+        if (!etd_arg_bool(node, keepdim))
+            etd_remove_axis(&shape, axis);
+    }
+    return etd_shape_all_outputs(node, &shape);
+}
+
+etd_status etd_shape_reduce(const etd_node *node, etd_error *err) {
+    return reduced_shape(node, 1, 2, err);
+}
+
+/* Here alone, an empty list reduces nothing. */
+etd_status etd_shape_any_dims(const etd_node *node, etd_error *err) {
+    bool empty = !etd_is_none(node->args[1]) && !etd_arg_count(node, 1);
+    return empty ? etd_shape_same(node, err) : etd_shape_reduce(node, err);
+}
+
+etd_status etd_shape_variance(const etd_node *node, etd_error *err) {
+    return reduced_shape(node, 1, 3, err);
+}
+
+static etd_status same_along(const etd_node *node, size_t dim, int *axis, etd_error *err) {
+    ETD_TRY(etd_check_axis(etd_arg_int(node, dim), etd_arg_tensor(node, 0)->rank, axis, err));
+    return etd_shape_same(node, err);
+}
+
+etd_status etd_shape_along(const etd_node *node, etd_error *err) {
+    int axis;
+    return same_along(node, 1, &axis, err);
+}
+
+etd_status etd_shape_stable_sort(const etd_node *node, etd_error *err) {
+    int axis;
+    return same_along(node, 2, &axis, err);
+}
+
+static etd_status check_k(const etd_node *node, int64_t least, int *axis, etd_error *err) {
+    ETD_TRY(same_along(node, 2, axis, err));
+    int64_t k = etd_arg_int(node, 1), size = etd_axis_size(etd_arg_tensor(node, 0), *axis);
+    if (k < least || k > size)
+        return etd_fail(err, ETD_E_RANGE, "k is %" PRId64 "; it must be from %" PRId64 " to %" PRId64, k,
+                        least, size);
+    return ETD_OK;
+}
+
+etd_status etd_shape_topk(const etd_node *node, etd_error *err) {
+    int axis;
+    ETD_TRY(check_k(node, 0, &axis, err));
+    etd_out_tensor(node, 0)->shape[axis] = etd_out_tensor(node, 1)->shape[axis] = etd_arg_int(node, 1);
+    return ETD_OK;
+}
+
+etd_status etd_shape_kthvalue(const etd_node *node, etd_error *err) {
+    int axis;
+    ETD_TRY(check_k(node, 1, &axis, err));
+    return reduced_shape(node, 2, 3, err);
+}
+
+static etd_status norm_shapes(const etd_node *node, const etd_tensor *statistics) {
+    etd_shape_all_outputs(node, statistics);
+    etd_copy_shape(etd_out_tensor(node, 0), etd_arg_tensor(node, 0));
+    return ETD_OK;
+}
+
+etd_status etd_shape_layer_norm(const etd_node *node, etd_error *err) {
+    const etd_tensor *input = etd_arg_tensor(node, 0);
+    size_t count = etd_arg_count(node, 1);
+    if (count > (size_t)input->rank)
+        return etd_misfit(err, "cannot normalise %zu axes of %s", count, ETD_SHAPE(input));
+    int first = input->rank - (int)count;
+    etd_tensor statistics = *input;
+    for (int axis = first; axis < input->rank; axis++) {
+        int64_t size = etd_arg_item(node, 1, (size_t)(axis - first));
+        if (size != input->shape[axis])
+            return etd_misfit(err, "dimension %d of %s is not %" PRId64, axis, ETD_SHAPE(input), size);
+        statistics.shape[axis] = 1;
+    }
+    ETD_TRY(etd_expect_numel("weight", etd_arg_tensor(node, 2), etd_span(input, first, input->rank), err));
+    ETD_TRY(etd_expect_numel("bias", etd_arg_tensor(node, 3), etd_span(input, first, input->rank), err));
+    return norm_shapes(node, &statistics);
+}
+
+/* All tensor arguments after the input have one element for each of its channels. */
+static etd_status check_per_channel(const etd_node *node, etd_error *err) {
+    static const char *const names[] = {"input", "weight", "bias", "running_mean", "running_var"};
+    const etd_tensor *input = etd_arg_tensor(node, 0);
+    ETD_TRY(etd_expect_rank("input", input, 2, ETD_MAX_RANK, err));
+    for (size_t i = 1; i < ETD_COUNT(names); i++)
+        ETD_TRY(etd_expect_numel(names[i], etd_arg_tensor(node, i), input->shape[1], err));
+    return ETD_OK;
+}
+
+/* N, C and HxW only repeat the input's shape, which is what counts. */
+etd_status etd_shape_group_norm(const etd_node *node, etd_error *err) {
+    const etd_tensor *input = etd_arg_tensor(node, 0);
+    ETD_TRY(check_per_channel(node, err));
+    int64_t groups = etd_arg_int(node, 6);
+    if (groups < 1 || input->shape[1] % groups)
+        return etd_misfit(err, "%" PRId64 " groups do not divide the channels of %s", groups,
+                          ETD_SHAPE(input));
+    return norm_shapes(node, &(etd_tensor){.rank = 2, .shape = {input->shape[0], groups}});
+}
+
+etd_status etd_shape_batch_norm(const etd_node *node, etd_error *err) {
+    ETD_TRY(check_per_channel(node, err));
+    bool running = etd_arg_tensor(node, 3);
+    return norm_shapes(node,
+                       &(etd_tensor){.rank = 1, .shape = {running ? 0 : etd_arg_tensor(node, 0)->shape[1]}});
+}

@@ -1,0 +1,171 @@
+#include "graph/ops/aten.h"
+
+/* Bounds kernel sizes, strides, paddings and dilations, so that their products fit. */
+enum { WINDOW_LIMIT = 1 << 30 };
+
+static etd_status check_setting(const etd_node *node, size_t index, const char *name, int axes, int64_t least,
+                                etd_error *err) {
+    size_t count = etd_arg_count(node, index);
+    if (count > 1 && count < (size_t)axes)
+        return etd_misfit(err, "'%s' has %zu items for %d axes", name, count, axes);
+    for (size_t i = 0; i < count; i++) {
+        int64_t item = etd_arg_item(node, index, i);
+        if (item < least || item > WINDOW_LIMIT)
+            return etd_misfit(err, "'%s' has %" PRId64 "; it must be from %" PRId64 " to %d", name, item,
+                              least, WINDOW_LIMIT);
+    }
+    return ETD_OK;
+}
+
+static etd_status window_misfit(const etd_tensor *input, int axis, int64_t reach, etd_error *err) {
+    return etd_misfit(err, "a window of %" PRId64 " does not fit dimension %d of %s with its padding", reach,
+                      axis, ETD_SHAPE(input));
+}
+
+/* The settings are the arguments from `first` on: stride, padding, dilation, transposed, output_padding,
+ * groups. */
+static etd_status convolved_shape(const etd_node *node, const etd_tensor *input, const etd_tensor *weight,
+                                  size_t first, etd_tensor *shape, etd_error *err) {
+    ETD_TRY(etd_expect_rank("input", input, 3, 5, err));
+    ETD_TRY(etd_expect_rank("weight", weight, input->rank, input->rank, err));
+    int axes = input->rank - 2;
+    ETD_TRY(check_setting(node, first, "stride", axes, 1, err));
+    ETD_TRY(check_setting(node, first + 1, "padding", axes, 0, err));
+    ETD_TRY(check_setting(node, first + 2, "dilation", axes, 1, err));
+    ETD_TRY(check_setting(node, first + 4, "output_padding", axes, 0, err));
+    bool transposed = etd_arg_bool(node, first + 3);
+    int64_t groups = etd_arg_int(node, first + 5), grouped;
+    if (groups < 1 || weight->shape[0] % groups || !etd_int_mul(weight->shape[1], groups, &grouped) ||
+        input->shape[1] != (transposed ? weight->shape[0] : grouped))
+        return etd_misfit(err, "weights of %s in %" PRId64 " groups do not fit an input of %s",
+                          ETD_SHAPE(weight), groups, ETD_SHAPE(input));
+    *shape = *input;
+    shape->shape[1] = transposed ? grouped : weight->shape[0];
+    for (int axis = 0; axis < axes; axis++) {
+        int64_t *size = &shape->shape[axis + 2], kernel = weight->shape[axis + 2];
+        if (kernel < 1 || kernel > WINDOW_LIMIT || *size > WINDOW_LIMIT)
+            return window_misfit(input, axis + 2, kernel, err);
+        int64_t stride = etd_arg_per_axis(node, first, axis, 1);
+        int64_t padding = 2 * etd_arg_per_axis(node, first + 1, axis, 0);
+        int64_t reach = (kernel - 1) * etd_arg_per_axis(node, first + 2, axis, 1) + 1;
+        if (transposed)
+            *size = (*size - 1) * stride - padding + reach + etd_arg_per_axis(node, first + 4, axis, 0);
+        else if (*size + padding >= reach)
+            *size = (*size + padding - reach) / stride + 1;
+        else
+            return window_misfit(input, axis + 2, reach, err);
+    }
+    return ETD_OK;
+}
+
+etd_status etd_shape_convolution(const etd_node *node, etd_error *err) {
+    etd_tensor shape;
+    ETD_TRY(convolved_shape(node, etd_arg_tensor(node, 0), etd_arg_tensor(node, 1), 3, &shape, err));
+    ETD_TRY(etd_expect_numel("bias", etd_arg_tensor(node, 2), shape.shape[1], err));
+    return etd_shape_all_outputs(node, &shape);
+}
+
+etd_status etd_shape_convolution_backward(const etd_node *node, etd_error *err) {
+    const etd_tensor *input = etd_arg_tensor(node, 1), *weight = etd_arg_tensor(node, 2);
+    etd_tensor shape;
+    ETD_TRY(convolved_shape(node, input, weight, 4, &shape, err));
+    ETD_TRY(etd_expect_shape("grad_output", etd_arg_tensor(node, 0), &shape, err));
+    const etd_tensor bias = {.rank = 1, .shape = {shape.shape[1]}}, unwanted = {.rank = 1};
+    const etd_tensor *shapes[] = {input, weight, &bias};
+    for (int i = 0; i < 3; i++)
+        if (etd_is_tensor(node->outs[i]))
+            etd_copy_shape(etd_out_tensor(node, (size_t)i),
+                           etd_arg_per_axis(node, 10, i, 0) ? shapes[i] : &unwanted);
+    return ETD_OK;
+}
+
+/* The arguments from `first` on are self, kernel_size, stride, padding, perhaps dilation, and ceil_mode. */
+static etd_status pooled_shape(const etd_node *node, size_t first, int axes, etd_tensor *shape,
+                               etd_error *err) {
+    const etd_tensor *input = etd_arg_tensor(node, first);
+    bool dilated = node->args[first + 4]->kind == ETD_KIND_LIST;
+    bool round_up = etd_arg_bool(node, first + 4 + dilated);
+    ETD_TRY(etd_expect_rank("self", input, axes + 1, axes + 2, err));
+    ETD_TRY(check_setting(node, first + 1, "kernel_size", axes, 1, err));
+    ETD_TRY(check_setting(node, first + 2, "stride", axes, 1, err));
+    ETD_TRY(check_setting(node, first + 3, "padding", axes, 0, err));
+    ETD_TRY(check_setting(node, first + 4, "dilation", axes, 1, err));
+    *shape = *input;
+    for (int axis = 0; axis < axes; axis++) {
+        int at = input->rank - axes + axis;
+        int64_t size = input->shape[at], kernel = etd_arg_per_axis(node, first + 1, axis, 1);
+        int64_t stride = etd_arg_per_axis(node, first + 2, axis, kernel);
+        int64_t padding = etd_arg_per_axis(node, first + 3, axis, 0);
+        int64_t reach = (kernel - 1) * etd_arg_per_axis(node, first + 4, axis, 1) + 1;
+        int64_t room = size + 2 * padding - reach + (round_up ? stride - 1 : 0);
+        if (room < 0 || !size || padding > reach / 2)
+            return window_misfit(input, at, reach, err);
+        int64_t steps = room / stride;
+        /* The last window must start before the padding at the end. */
+        shape->shape[at] = steps + (!round_up || steps * stride < size + padding);
+    }
+    return ETD_OK;
+}
+
+static etd_status pool_rule(const etd_node *node, int axes, etd_error *err) {
+    etd_tensor shape;
+    ETD_TRY(pooled_shape(node, 0, axes, &shape, err));
+    return etd_shape_all_outputs(node, &shape);
+}
+
+etd_status etd_shape_pool2d(const etd_node *node, etd_error *err) {
+    return pool_rule(node, 2, err);
+}
+
+etd_status etd_shape_pool3d(const etd_node *node, etd_error *err) {
+    return pool_rule(node, 3, err);
+}
+
+etd_status etd_shape_max_pool2d_backward(const etd_node *node, etd_error *err) {
+    etd_tensor shape;
+    ETD_TRY(pooled_shape(node, 1, 2, &shape, err));
+    ETD_TRY(etd_expect_shape("grad_output", etd_arg_tensor(node, 0), &shape, err));
+    ETD_TRY(etd_expect_shape("indices", etd_arg_tensor(node, 7), &shape, err));
+    return etd_shape_all_outputs(node, etd_arg_tensor(node, 1));
+}
+
+/* The new sizes are the second argument, or else come from the factors in the last one. */
+static etd_status resized_shape(const etd_node *node, int axes, etd_error *err) {
+    etd_tensor shape = *etd_arg_tensor(node, 0);
+    ETD_TRY(etd_expect_rank("self", &shape, axes + 1, axes + 2, err));
+    size_t given = etd_is_none(node->args[1]) ? node->n_args - 1 : 1;
+    if (etd_arg_count(node, given) != (size_t)axes)
+        return etd_misfit(err, "has %zu sizes or factors for %d axes", etd_arg_count(node, given), axes);
+    for (int axis = 0; axis < axes; axis++) {
+        int64_t *size = &shape.shape[shape.rank - axes + axis];
+        double wanted = etd_as_double(node->args[given]->list.items[axis]) * (given == 1 ? 1 : (double)*size);
+        if (*size < 1 || *size > WINDOW_LIMIT || !(wanted >= 0 && wanted <= WINDOW_LIMIT))
+            return etd_misfit(err, "cannot resize %" PRId64 " elements to %g", *size, wanted);
+        *size = (int64_t)wanted;
+    }
+    return etd_shape_all_outputs(node, &shape);
+}
+
+etd_status etd_shape_resized2d(const etd_node *node, etd_error *err) {
+    return resized_shape(node, 2, err);
+}
+
+etd_status etd_shape_resized3d(const etd_node *node, etd_error *err) {
+    return resized_shape(node, 3, err);
+}
+
+etd_status etd_shape_grid_sampler(const etd_node *node, etd_error *err) {
+    const etd_tensor *input = etd_arg_tensor(node, 0), *grid = etd_arg_tensor(node, 1);
+    ETD_TRY(etd_expect_rank("input", input, 4, 5, err));
+    if (grid->rank != input->rank || grid->shape[0] != input->shape[0] ||
+        etd_last_size(grid) != input->rank - 2 || !etd_span(input, 2, input->rank))
+        return etd_misfit(err, "a grid of %s does not fit an input of %s", ETD_SHAPE(grid), ETD_SHAPE(input));
+    int64_t interpolation = etd_arg_int(node, 2), padding = etd_arg_int(node, 3);
+    if (interpolation < 0 || interpolation > 2 || padding < 0 || padding > 2)
+        return etd_misfit(err, "interpolation mode %" PRId64 " or padding mode %" PRId64 " is unknown",
+                          interpolation, padding);
+    etd_tensor shape = *input;
+    for (int axis = 2; axis < shape.rank; axis++)
+        shape.shape[axis] = grid->shape[axis - 1];
+    return etd_shape_all_outputs(node, &shape);
+}
