@@ -29,6 +29,10 @@ typedef struct cpu_kernel {
     size_t state_size;
 } cpu_kernel;
 
+/* What plugin.c serves. The list of tables ends in NULL. */
+extern const char cpu_plugin_name[];
+extern const cpu_kernel *const cpu_tables[];
+
 /* Each table ends in a row with no `op`. */
 #define CPU_KERNELS(table) extern const cpu_kernel table[];
 #include "cpu/kernels.def"

@@ -1,4 +1,4 @@
-cpu_sources = files('plugin.c')
+cpu_sources = files('plugin.c', 'tables.c')
 cpu_libraries = []
 subdir('simd')
 

@@ -1,4 +1,4 @@
-/* The cpu plugin: finds each node's kernel. */
+/* A plugin made of tables of kernels, as cpu and tosa are: finds each node's kernel. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,13 +13,6 @@ typedef struct cpu_step {
     const cpu_kernel *kernel;
     cpu_call call;
 } cpu_step;
-
-static const cpu_kernel *const tables[] = {
-#define CPU_KERNELS(table) table,
-#include "cpu/kernels.def"
-#undef CPU_KERNELS
-    NULL,
-};
 
 static const char *const isa_names[] = {
     [CPU_ISA_C] = "c", [CPU_ISA_NEON] = "neon", [CPU_ISA_AVX2] = "avx2", [CPU_ISA_AVX512] = "avx512"};
@@ -66,7 +59,7 @@ static etd_status cpu_open(const etd_host *host, void **self, etd_device *device
 static etd_claim best_kernel(const cpu_plugin *plugin, const etd_node *node, cpu_step *step, etd_error *why) {
     etd_claim best = ETD_DECLINE;
     etd_error_set(why, ETD_E_UNSUPPORTED, "no kernel for it");
-    for (const cpu_kernel *const *table = tables; *table; table++) {
+    for (const cpu_kernel *const *table = cpu_tables; *table; table++) {
         for (const cpu_kernel *kernel = *table; kernel->op; kernel++) {
             if (strcmp(kernel->op, node->op) != 0)
                 continue;
@@ -132,7 +125,7 @@ const etd_plugin *etd_plugin_query(uint32_t host_abi) {
     static const etd_plugin plugin = {
         .abi_version = ETD_PLUGIN_ABI,
         .struct_size = sizeof plugin,
-        .name = "cpu",
+        .name = cpu_plugin_name,
         .open = cpu_open,
         .close = free,
         .claim = cpu_claim,
