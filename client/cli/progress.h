@@ -1,0 +1,16 @@
+/* A line on stderr that shows long work going on. Where stderr is no terminal, these do nothing. */
+#ifndef ETCTL_PROGRESS_H
+#define ETCTL_PROGRESS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+uint64_t now_ns(void);
+
+/* `total` counts progress_step()s, or is 0 where only the time can be shown. `what` must be static. */
+void progress_begin(const char *what, size_t total);
+/* From any thread. */
+void progress_step(void);
+void progress_end(void);
+
+#endif
