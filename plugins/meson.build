@@ -5,3 +5,4 @@ plugins = []
 install_headers('include/etd_fused.h', 'include/etd_plugin.h', 'include/etd_quantized.h')
 
 subdir('cpu')
+subdir('ethosu')
