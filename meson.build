@@ -15,6 +15,8 @@ cjson = dependency('libcjson')
 plugin_dir = get_option('libdir') / 'etd'
 
 subdir('daemon/common')
+subdir('proto')
 subdir('daemon')
+subdir('client')
 subdir('plugins')
 subdir('tests')
