@@ -125,7 +125,8 @@ typedef struct etd_open_options {
     const int *data_fds;
     size_t n_data_fds;
 } etd_open_options;
-#define ETD_OPEN_OPTIONS_INIT {.struct_size = sizeof(etd_open_options)}
+#define ETD_OPEN_OPTIONS_INIT \
+    { .struct_size = sizeof(etd_open_options) }
 
 /* `model` is a path, or "@name" for a model that the daemon's configuration names. `options` may be NULL.
  * The daemon keeps a copy of its own, so files may change, and descriptors and memory be released, as soon
@@ -181,7 +182,8 @@ typedef struct etd_run_options {
     void *const *output_data;
     size_t n_output_data;
 } etd_run_options;
-#define ETD_RUN_OPTIONS_INIT {.struct_size = sizeof(etd_run_options)}
+#define ETD_RUN_OPTIONS_INIT \
+    { .struct_size = sizeof(etd_run_options) }
 
 typedef struct etd_step {
     uint64_t start_ns, duration_ns; /* from the start of the run */
