@@ -1,0 +1,16 @@
+systemd = dependency('libsystemd', required: get_option('systemd'))
+server_needs = [worker_proto, cjson, threads, systemd, dependency('libuv')]
+server_flags = ['-DETD_VERSION="@0@"'.format(meson.project_version())]
+server = declare_dependency(dependencies: server_needs, compile_args: server_flags, link_with: static_library('server',
+  'config.c', 'connection.c', 'fields.c', 'grant.c', 'key.c', 'link.c', 'listener.c', 'log.c', 'manager.c',
+  'opening.c', 'order.c', 'process.c', 'registry.c', 'server.c', 'status.c', 'users.c', 'watch.c',
+  c_args: server_flags + (systemd.found() ? ['-DHAVE_SYSTEMD'] : []), dependencies: server_needs))
+
+config_dir = get_option('prefix') / get_option('sysconfdir') / 'etd'
+worker_dir = get_option('libexecdir') / 'etd'
+etd_paths = [
+  '-DETD_PREFIX="@0@"'.format(get_option('prefix')),
+  '-DETD_CONFIG_PATH="@0@"'.format(config_dir / 'etd.json'),
+  '-DETD_WORKER_DIRECTORY="@0@"'.format(worker_dir),
+  '-DETD_PLUGIN_DIRECTORY="@0@"'.format(plugin_dir),
+]

@@ -1,0 +1,17 @@
+/* What a worker gives up before it reads a byte of a model. */
+#ifndef ETD_WORKER_SANDBOX_H
+#define ETD_WORKER_SANDBOX_H
+
+#include <stdbool.h>
+
+#include "common/error.h"
+#include "worker.pb-c.h"
+
+/* `cache` may be NULL. `landlock` says whether the kernel could also confine it to the files it needs. */
+etd_status etd_sandbox_enter(const Etd__Load *load, const char *cache, bool *landlock, etd_error *err);
+
+/* Its two larger parts. */
+etd_status etd_confine_files(const Etd__Load *load, const char *cache, bool *confined, etd_error *err);
+etd_status etd_confine_system_calls(etd_error *err);
+
+#endif
