@@ -2,7 +2,8 @@
 plugin_api = declare_dependency(include_directories: include_directories('.'), dependencies: common)
 plugin_options = {'name_prefix': '', 'install': true, 'install_dir': plugin_dir}
 plugins = []
-install_headers('include/etd_fused.h', 'include/etd_plugin.h', 'include/etd_quantized.h')
+install_headers('include/etd_exact.h', 'include/etd_fused.h', 'include/etd_plugin.h', 'include/etd_quantized.h')
 
 subdir('cpu')
 subdir('ethosu')
+subdir('tosa')

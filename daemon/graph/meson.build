@@ -14,6 +14,7 @@ graph_sources = files(
   'ops/llm.c',
   'ops/quantized.c',
   'ops/structure.c',
+  'ops/tosa.c',
   'values.c',
 )
 graph = declare_dependency(

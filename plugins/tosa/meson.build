@@ -1,0 +1,8 @@
+tosa_vectors = []
+foreach set, flags : simd_sets
+  tosa_vectors += static_library('tosa-' + set, 'vectors.c', c_args: flags, pic: true, dependencies: plugin_api)
+endforeach
+
+plugins += shared_library('etd-tosa',
+  '../cpu/plugin.c', 'elementwise.c', 'layout.c', 'pool.c', 'product.c', 'resize.c', 'tosa.c',
+  link_with: tosa_vectors, dependencies: plugin_api, kwargs: plugin_options)

@@ -1,0 +1,274 @@
+/* Convolutions and matrix products. */
+#include "tosa/layout.h"
+
+enum {
+    /* So many pairs of an int16 times a byte fit 32 bits. */
+    SAFE_PAIRS = 127,
+    /* Elements that may be read past the image: the rest of a pair, or of a depthwise panel. */
+    IMAGE_SLACK = TOSA_MAX_PANEL,
+    ALIGNMENT = 64,
+    MACS_PER_STEP = 8,
+    PIECES_PER_THREAD = 8,
+};
+
+typedef struct product_state {
+    tosa_layout layout;
+    int16_t *weights;                     /* NULL if they are not constant, and so are packed in each run */
+    int32_t *bias, *multipliers, *shifts; /* for each channel of each panel */
+    size_t taps_at, weights_at;           /* in the scratch memory, after the image */
+} product_state;
+
+/* A piece of work is a block of one batch's pixels times a group of panels. */
+typedef struct product_job {
+    const etd_node *node;
+    const product_state *state;
+    const tosa_vectors *vectors;
+    tosa_scaling scaling;
+    tosa_grid grid;
+    tosa_sums sums; /* for the first panel, with no pixels */
+    size_t pixels, block_rows, blocks, group_panels, groups;
+    bool groups_first;
+} product_job;
+
+static bool is_wide(const etd_node *node) {
+    return etd_arg_tensor(node, ETD_EXACT_INPUT)->dtype == ETD_INT16;
+}
+
+static etd_claim claim(const cpu_call *call, etd_error *why) {
+    const etd_node *node = call->node;
+    const etd_tensor *bias = etd_arg_tensor(node, ETD_EXACT_BIAS);
+    etd_dtype input = etd_arg_tensor(node, ETD_EXACT_INPUT)->dtype, output = etd_out_tensor(node, 0)->dtype;
+    etd_dtype weight = etd_arg_tensor(node, ETD_EXACT_WEIGHT)->dtype,
+              sums = is_wide(node) ? ETD_INT64 : ETD_INT32;
+    bool output_fits = etd_is_none(node->args[ETD_EXACT_SCALING]) ? output == sums : tosa_is_integer(output);
+    return tosa_claim_if(tosa_is_narrow(input) && (weight == ETD_INT8 || weight == input) && output_fits &&
+                             (!bias || bias->dtype == sums || bias->dtype == ETD_INT32),
+                         node, why);
+}
+
+static int64_t bias_at(const etd_tensor *bias, size_t channel) {
+    if (!bias)
+        return 0;
+    size_t index = etd_numel(bias) == 1 ? 0 : channel;
+    return bias->dtype == ETD_INT64 ? ((const int64_t *)bias->data)[index]
+                                    : ((const int32_t *)bias->data)[index];
+}
+
+static void fill_bias(const etd_node *node, const product_state *state) {
+    for (size_t c = 0; c < state->layout.channels; c++)
+        state->bias[c] = (int32_t)bias_at(etd_arg_tensor(node, ETD_EXACT_BIAS), c);
+}
+
+static etd_status lay_out(cpu_call *call, etd_error *err) {
+    product_state *state = call->state;
+    return tosa_lay_out(&state->layout, call->node, *(const tosa_product *)call->variant,
+                        tosa_vectors_for(call->isa)->panel, err);
+}
+
+static etd_status prepare(cpu_call *call, etd_error *err) {
+    ETD_TRY(lay_out(call, err));
+    product_state *state = call->state;
+    const etd_host *host = call->host;
+    size_t channels = state->layout.n_panels * state->layout.panel;
+    state->bias = host->allocate(host, 3 * channels * sizeof *state->bias);
+    if (!state->bias)
+        return etd_no_memory(err);
+    state->multipliers = state->bias + channels;
+    state->shifts = state->multipliers + channels;
+    tosa_scaling scaling = tosa_scaling_of(call->node, ETD_EXACT_SCALING);
+    for (size_t c = 0; scaling.channels && c < channels; c++) {
+        state->multipliers[c] = scaling.multipliers[ETD_MIN(c, scaling.channels - 1)];
+        state->shifts[c] = scaling.shifts[ETD_MIN(c, scaling.channels - 1)];
+    }
+    if (etd_is_constant(call->node->args[ETD_EXACT_BIAS]))
+        fill_bias(call->node, state);
+    const etd_value *weight = call->node->args[ETD_EXACT_WEIGHT];
+    if (!etd_is_constant(weight))
+        return ETD_OK;
+    state->weights = host->allocate(host, state->layout.weights_size * sizeof *state->weights);
+    if (!state->weights)
+        return etd_no_memory(err);
+    tosa_pack_weights(call, &state->layout, state->weights);
+    if (weight != call->node->args[ETD_EXACT_INPUT])
+        host->copied(host, weight);
+    return ETD_OK;
+}
+
+static etd_status reshape(cpu_call *call, etd_error *err) {
+    ETD_TRY(lay_out(call, err));
+    product_state *state = call->state;
+    const tosa_layout *layout = &state->layout;
+    state->taps_at = etd_round_up((layout->image_size + IMAGE_SLACK) * sizeof(int16_t), ALIGNMENT);
+    state->weights_at = state->taps_at + etd_round_up(layout->n_taps * sizeof(tosa_tap), ALIGNMENT);
+    call->scratch_bytes = state->weights_at + (state->weights ? 0 : layout->weights_size * sizeof(int16_t));
+    return ETD_OK;
+}
+
+static void locate_pixels(const tosa_grid *grid, size_t first, size_t count, size_t *in_image,
+                          size_t *in_output) {
+    for (size_t i = 0; i < count;) {
+        size_t rest = first + i, column = rest % grid->size[TOSA_ROW_AXIS], image = 0,
+               output = grid->output_origin;
+        for (int a = TOSA_ROW_AXIS; a >= 0; a--) {
+            image += rest % grid->size[a] * grid->image_step[a];
+            output += rest % grid->size[a] * grid->output_step[a];
+            rest /= grid->size[a];
+        }
+        for (size_t k = 0; i < count && column + k < grid->size[TOSA_ROW_AXIS]; i++, k++) {
+            in_image[i] = image + k * grid->image_step[TOSA_ROW_AXIS];
+            in_output[i] = output + k * grid->output_step[TOSA_ROW_AXIS];
+        }
+    }
+}
+
+/* 64-bit sums, gathered from stretches that are short enough for 32 bits. */
+static void sum_wide(const product_job *job, const tosa_sums *all, int32_t *partial, int64_t *totals) {
+    const tosa_layout *layout = &job->state->layout;
+    size_t count = all->n_pixels * layout->panel, taps_at_once = ETD_MAX(SAFE_PAIRS / all->pairs, 1);
+    memset(totals, 0, count * sizeof *totals);
+    tosa_sums part = *all;
+    for (size_t plane = 0; plane < layout->planes; plane++) {
+        for (size_t tap = 0; tap < all->n_taps; tap += taps_at_once) {
+            for (size_t pair = 0; pair < all->pairs; pair += SAFE_PAIRS) {
+                part.taps = all->taps + tap;
+                part.n_taps = ETD_MIN(taps_at_once, all->n_taps - tap);
+                part.pairs = ETD_MIN((size_t)SAFE_PAIRS, all->pairs - pair);
+                part.input = all->input + 2 * pair;
+                part.weights = all->weights + plane * layout->plane_size + 2 * pair * layout->panel;
+                job->vectors->sum(&part, partial);
+                for (size_t i = 0; i < count; i++)
+                    totals[i] = (int64_t)((uint64_t)totals[i] + ((uint64_t)partial[i] << 8 * plane));
+            }
+        }
+    }
+}
+
+/* For what the vector code does not do: 48-bit sums and double rounding. */
+static void finish_wide(const product_job *job, const tosa_finish *finish, size_t first, int64_t *totals) {
+    const etd_tensor *bias = etd_arg_tensor(job->node, ETD_EXACT_BIAS);
+    uint64_t biases[TOSA_MAX_PANEL];
+    for (size_t c = 0; c < finish->channels; c++)
+        biases[c] = (uint64_t)bias_at(bias, first + c);
+    for (size_t row = 0; row < finish->n_pixels; row++) {
+        int64_t *sums = totals + row * job->state->layout.panel;
+        void *to = (char *)finish->output + finish->pixels[row] * finish->element_size;
+        int32_t scaled[TOSA_MAX_PANEL];
+        for (size_t c = 0; c < finish->channels; c++) {
+            sums[c] = (int64_t)((uint64_t)sums[c] + biases[c]);
+            scaled[c] = job->scaling.channels ? tosa_scale(&job->scaling, first + c, sums[c]) : 0;
+        }
+        if (job->scaling.channels)
+            job->vectors->store(to, scaled, etd_out_tensor(job->node, 0)->dtype, finish->channels);
+        else
+            memcpy(to, sums, finish->channels * sizeof *sums);
+    }
+}
+
+static void run_piece(const product_job *job, size_t block, size_t group) {
+    const product_state *state = job->state;
+    const tosa_layout *layout = &state->layout;
+    const etd_tensor *output = etd_out_tensor(job->node, 0);
+    _Alignas(ALIGNMENT) int32_t partial[TOSA_BLOCK_ROWS * TOSA_MAX_PANEL];
+    int64_t totals[TOSA_BLOCK_ROWS * TOSA_MAX_PANEL];
+    size_t in_image[TOSA_BLOCK_ROWS], in_output[TOSA_BLOCK_ROWS];
+    size_t batch = block / job->blocks, start = block % job->blocks * job->block_rows;
+    tosa_sums sums = job->sums;
+    sums.pixels = in_image;
+    sums.n_pixels = ETD_MIN(job->block_rows, job->pixels - start);
+    locate_pixels(&job->grid, batch * job->pixels + start, sums.n_pixels, in_image, in_output);
+
+    size_t end = ETD_MIN((group + 1) * job->group_panels, layout->n_panels);
+    for (size_t panel = group * job->group_panels; panel < end; panel++) {
+        size_t first = panel * layout->panel;
+        sums.input = job->sums.input + (sums.depthwise ? first : 0);
+        sums.weights =
+            job->sums.weights + (batch * layout->n_panels + panel) * layout->planes * layout->plane_size;
+        tosa_finish finish = {.scaling = &job->scaling,
+                              .bias = state->bias + first,
+                              .multipliers = state->multipliers + first,
+                              .shifts = state->shifts + first,
+                              .output = tosa_element(output, first),
+                              .pixels = in_output,
+                              .n_pixels = sums.n_pixels,
+                              .channels = ETD_MIN(layout->panel, layout->channels - first),
+                              .element_size = etd_dtype_size(output->dtype)};
+        if (is_wide(job->node) || job->scaling.double_round) {
+            sum_wide(job, &sums, partial, totals);
+            finish_wide(job, &finish, first, totals);
+        } else {
+            job->vectors->sum(&sums, partial);
+            job->vectors->finish(&finish, partial);
+        }
+    }
+}
+
+static void run_pieces(const void *context, size_t begin, size_t end) {
+    const product_job *job = context;
+    size_t blocks = job->blocks * job->state->layout.batches;
+    for (size_t piece = begin; piece < end; piece++)
+        if (job->groups_first)
+            run_piece(job, piece % blocks, piece / blocks);
+        else
+            run_piece(job, piece / job->groups, piece % job->groups);
+}
+
+static void run_grid(const etd_host *host, product_job *job) {
+    const tosa_layout *layout = &job->state->layout;
+    job->pixels =
+        job->grid.size[0] * job->grid.size[1] * job->grid.size[2] * job->grid.size[3] / layout->batches;
+    size_t fewest_blocks = etd_divide_up(job->pixels, TOSA_BLOCK_ROWS);
+    job->block_rows = etd_round_up(etd_divide_up(job->pixels, fewest_blocks), TOSA_TILE_ROWS);
+    job->blocks = etd_divide_up(job->pixels, job->block_rows);
+    size_t blocks = job->blocks * layout->batches;
+    job->group_panels =
+        etd_divide_up(layout->n_panels, etd_divide_up(host->threads * PIECES_PER_THREAD, blocks));
+    job->groups = etd_divide_up(layout->n_panels, job->group_panels);
+    /* Threads split whichever is larger, so that each reads only its share of it. */
+    job->groups_first = layout->weights_size > layout->image_size;
+    size_t panel_cost = layout->plane_size / MACS_PER_STEP + layout->panel;
+    tosa_share(host, blocks * job->groups, job->block_rows * job->group_panels * panel_cost, run_pieces, job);
+}
+
+static etd_status run(cpu_call *call, etd_error *err) {
+    (void)err;
+    const etd_node *node = call->node;
+    const product_state *state = call->state;
+    const tosa_layout *layout = &state->layout;
+    if (!etd_numel(etd_out_tensor(node, 0)))
+        return ETD_OK;
+    tosa_tap *taps = (tosa_tap *)((char *)call->scratch + state->taps_at);
+    int16_t *weights =
+        state->weights ? state->weights : (int16_t *)((char *)call->scratch + state->weights_at);
+    if (!state->weights)
+        tosa_pack_weights(call, layout, weights);
+    if (!etd_is_constant(node->args[ETD_EXACT_BIAS]))
+        fill_bias(node, state);
+    tosa_fill_image(call, layout, call->scratch);
+    product_job job = {.node = node,
+                       .state = state,
+                       .vectors = tosa_vectors_for(call->isa),
+                       .scaling = tosa_scaling_of(node, ETD_EXACT_SCALING),
+                       .sums = {.input = call->scratch,
+                                .weights = weights,
+                                .taps = taps,
+                                .pairs = layout->pairs,
+                                .depthwise = layout->kind == TOSA_DEPTHWISE}};
+    for (size_t i = 0; i < tosa_grid_count(layout); i++) {
+        job.grid = tosa_grid_at(layout, i, taps);
+        job.sums.n_taps = job.grid.n_taps;
+        run_grid(call->host, &job);
+    }
+    return ETD_OK;
+}
+
+#define PRODUCT(name, kind) \
+    { name, run, &(const tosa_product){kind}, claim, prepare, reshape, .state_size = sizeof(product_state) }
+
+const cpu_kernel tosa_product_kernels[] = {
+    PRODUCT("tosa::conv2d", TOSA_CONV),
+    PRODUCT("tosa::conv3d", TOSA_CONV),
+    PRODUCT("tosa::depthwise_conv2d", TOSA_DEPTHWISE),
+    PRODUCT("tosa::transpose_conv2d", TOSA_TRANSPOSED),
+    PRODUCT("tosa::matmul", TOSA_MATMUL),
+    {0},
+};

@@ -1,0 +1,118 @@
+/* What the tosa plugin's kernels share. */
+#ifndef ETD_TOSA_H
+#define ETD_TOSA_H
+
+#include "cpu/kernel.h"
+#include "cpu/simd/sets.h"
+#include "etd_exact.h"
+
+/* A scaling argument, opened. `channels` is 0 where it is none. */
+typedef struct tosa_scaling {
+    size_t channels;
+    const int32_t *multipliers, *shifts;
+    int32_t input_zero, output_zero, min, max;
+    bool double_round;
+} tosa_scaling;
+
+static inline tosa_scaling tosa_scaling_of(const etd_node *node, size_t arg) {
+    const etd_tensor *t = etd_arg_tensor(node, arg);
+    if (!t)
+        return (tosa_scaling){0};
+    const int32_t *fields = t->data;
+    size_t channels = (size_t)(etd_numel(t) - ETD_SCALING_FIELDS) / 2;
+    return (tosa_scaling){.channels = channels,
+                          .multipliers = fields + ETD_SCALING_FIELDS,
+                          .shifts = fields + ETD_SCALING_FIELDS + channels,
+                          .input_zero = fields[ETD_SCALING_INPUT_ZERO],
+                          .output_zero = fields[ETD_SCALING_OUTPUT_ZERO],
+                          .min = fields[ETD_SCALING_MIN],
+                          .max = fields[ETD_SCALING_MAX],
+                          .double_round = fields[ETD_SCALING_DOUBLE_ROUND]};
+}
+
+static inline int32_t tosa_clamp(int64_t value, int32_t min, int32_t max) {
+    return (int32_t)ETD_MIN(ETD_MAX(value, min), max);
+}
+
+/* The specification's apply_scale_32 and apply_scale_16, from a value without its zero point to the output.
+ */
+static inline int32_t tosa_scale(const tosa_scaling *s, size_t channel, int64_t value) {
+    size_t c = s->channels == 1 ? 0 : channel;
+    uint64_t half = (uint64_t)1 << (s->shifts[c] - 1);
+    if (s->double_round && s->shifts[c] > 31)
+        half += (uint64_t)(value >= 0 ? 1 << 30 : -(1 << 30));
+    int64_t scaled = (int64_t)((uint64_t)value * (uint64_t)s->multipliers[c] + half) >> s->shifts[c];
+    return tosa_clamp((int32_t)((uint32_t)scaled + (uint32_t)s->output_zero), s->min, s->max);
+}
+
+enum {
+    TOSA_BLOCK = 512,     /* elements that a kernel holds on its stack at a time */
+    TOSA_MAX_PANEL = 32,  /* output channels that the widest instruction set sums together */
+    TOSA_TILE_ROWS = 6,   /* pixels that are summed together */
+    TOSA_BLOCK_ROWS = 96, /* pixels that share one pass over a panel's weights */
+};
+
+/* One place of a convolution's window: where its inputs and its weights begin. */
+typedef struct tosa_tap {
+    size_t input, weight;
+} tosa_tap;
+
+/* A block of pixels times one panel of channels. A tap's weights are [pairs][panel][2]. */
+typedef struct tosa_sums {
+    const int16_t *input, *weights;
+    const size_t *pixels; /* where each one's window begins in `input` */
+    const tosa_tap *taps;
+    size_t n_pixels, n_taps, pairs;
+    bool depthwise; /* each channel has its own input, and one pair whose second weight is zero */
+} tosa_sums;
+
+/* From those sums to the output. The arrays begin at the panel and fill it. */
+typedef struct tosa_finish {
+    const tosa_scaling *scaling; /* rounds once */
+    const int32_t *bias, *multipliers, *shifts;
+    void *output;
+    const size_t *pixels; /* where each one begins in `output` */
+    size_t n_pixels, channels, element_size;
+} tosa_finish;
+
+/* The loops that are compiled for each instruction set. Dtypes are integers of up to 32 bits. */
+typedef struct tosa_vectors {
+    size_t panel;
+    void (*sum)(const tosa_sums *job, int32_t *sums);
+    void (*finish)(const tosa_finish *job, const int32_t *sums);
+    void (*widen)(int16_t *to, const int8_t *from, size_t count, int16_t zero);
+    void (*load)(int32_t *to, const void *from, etd_dtype dtype, size_t count);
+    void (*store)(void *to, const int32_t *from, etd_dtype dtype, size_t count);
+    /* Adds int8 or int16 values to `totals`, or keeps the greater. */
+    void (*fold)(int32_t *totals, const void *from, etd_dtype dtype, size_t count, bool greater);
+    /* In place, on a block that is initialised to a multiple of TOSA_MAX_PANEL, with one channel. */
+    void (*rescale)(int32_t *block, size_t count, const tosa_scaling *scaling);
+} tosa_vectors;
+
+SIMD_DECLARE(extern const tosa_vectors, tosa_vectors);
+const tosa_vectors *tosa_vectors_for(cpu_isa isa);
+
+typedef void tosa_range(const void *context, size_t begin, size_t end);
+/* Shares items 0 to count - 1, of about `cost` simple steps each, among the threads if that is worth it. */
+void tosa_share(const etd_host *host, size_t count, size_t cost, tosa_range *work, const void *context);
+
+/* Claims a node if `fits`, and otherwise names its dtypes. */
+etd_claim tosa_claim_if(bool fits, const etd_node *node, etd_error *why);
+
+static inline bool tosa_is_narrow(etd_dtype dtype) {
+    return dtype == ETD_INT8 || dtype == ETD_INT16;
+}
+
+/* Whether load() and store() take it. */
+static inline bool tosa_is_integer(etd_dtype dtype) {
+    return tosa_is_narrow(dtype) || dtype == ETD_UINT8 || dtype == ETD_UINT16 || dtype == ETD_INT32;
+}
+
+static inline void *tosa_element(const etd_tensor *t, size_t index) {
+    return (char *)t->data + index * etd_dtype_size(t->dtype);
+}
+
+extern const cpu_kernel tosa_product_kernels[], tosa_elementwise_kernels[], tosa_pool_kernels[],
+    tosa_resize_kernels[];
+
+#endif

@@ -1,0 +1,180 @@
+/* The inner loops, compiled once for each instruction set. */
+#include "cpu/simd/integers.h"
+#include "tosa/tosa.h"
+
+enum { LANES = SIMD_LANES, PANEL = 2 * LANES };
+
+SIMD_INLINE void sum_tile(const tosa_sums *job, size_t first, size_t rows, bool depthwise, int32_t *sums) {
+    vu left[TOSA_TILE_ROWS], right[TOSA_TILE_ROWS];
+    const int16_t *pixels[TOSA_TILE_ROWS];
+    SIMD_UNROLL
+    for (size_t row = 0; row < rows; row++) {
+        left[row] = right[row] = vu_all(0);
+        pixels[row] = job->input + job->pixels[first + row];
+    }
+    for (const tosa_tap *tap = job->taps, *last = tap + job->n_taps; tap < last; tap++) {
+        const int16_t *weights = job->weights + tap->weight;
+        size_t at = tap->input, end = at + (depthwise ? 2 : 2 * job->pairs);
+        do {
+            vu for_left = vu_load(weights), for_right = vu_load(weights + PANEL);
+            SIMD_UNROLL
+            for (size_t row = 0; row < rows; row++) {
+                uint32_t pair;
+                memcpy(&pair, pixels[row] + at, sizeof pair);
+                left[row] = vu_add_dot(left[row], depthwise ? vu_load_halves(pixels[row] + at) : vu_all(pair),
+                                       for_left);
+                right[row] = vu_add_dot(right[row],
+                                        depthwise ? vu_load_halves(pixels[row] + at + LANES) : vu_all(pair),
+                                        for_right);
+            }
+            weights += (size_t)2 * PANEL;
+            at += 2;
+        } while (at != end);
+    }
+    SIMD_UNROLL
+    for (size_t row = 0; row < rows; row++) {
+        vu_store(sums + (first + row) * PANEL, left[row]);
+        vu_store(sums + (first + row) * PANEL + LANES, right[row]);
+    }
+}
+
+SIMD_INLINE void sum_block(const tosa_sums *job, bool depthwise, int32_t *sums) {
+    size_t row = 0;
+    for (; row + TOSA_TILE_ROWS <= job->n_pixels; row += TOSA_TILE_ROWS)
+        sum_tile(job, row, TOSA_TILE_ROWS, depthwise, sums);
+    for (; row + 2 <= job->n_pixels; row += 2)
+        sum_tile(job, row, 2, depthwise, sums);
+    if (row < job->n_pixels)
+        sum_tile(job, row, 1, depthwise, sums);
+}
+
+static void sum(const tosa_sums *job, int32_t *sums) {
+    if (job->depthwise)
+        sum_block(job, true, sums);
+    else
+        sum_block(job, false, sums);
+}
+
+/* A scaling of one vector of channels. AVX2 has no signed 64-bit shift, so `half` also holds 2^62, which
+ * makes every sum positive, and `zero` takes it off again. */
+typedef struct scaler {
+    vl multiplier[2], half[2], shift[2]; /* for the even and the odd channels */
+    vu zero;
+    vi min, max;
+} scaler;
+
+SIMD_INLINE scaler make_scaler(vu multipliers, vu shifts, const tosa_scaling *scaling) {
+    scaler s = {.multiplier = {(vl)multipliers, (vl)multipliers >> 32},
+                .shift = {(vl)shifts & UINT32_MAX, (vl)shifts >> 32},
+                .min = vi_all(scaling->min),
+                .max = vi_all(scaling->max)};
+    vl one = (vl){0} + 1, lift = one << 62;
+    for (size_t i = 0; i < 2; i++)
+        s.half[i] = (one << (s.shift[i] - 1)) + lift;
+    s.zero =
+        vu_all((uint32_t)scaling->output_zero) - vu_interleave_low(lift >> s.shift[0], lift >> s.shift[1]);
+    return s;
+}
+
+SIMD_INLINE vu scale(const scaler *s, vu v) {
+    vl even = (vl_multiply_low((vl)v, s->multiplier[0]) + s->half[0]) >> s->shift[0];
+    vl odd = (vl_multiply_low((vl)v >> 32, s->multiplier[1]) + s->half[1]) >> s->shift[1];
+    return (vu)vi_lesser(vi_greater((vi)(vu_interleave_low(even, odd) + s->zero), s->min), s->max);
+}
+
+SIMD_INLINE void store_narrowed(void *to, vu v, size_t size) {
+    if (size == 1)
+        vu_store_low_bytes(to, v);
+    else if (size == 2)
+        vu_store_low_halves(to, v);
+    else
+        vu_store(to, v);
+}
+
+SIMD_INLINE void finish_lanes(const tosa_finish *job, const int32_t *sums, size_t first, size_t count,
+                              size_t size) {
+    bool scaled = size < sizeof(int32_t) || job->scaling->channels;
+    scaler s = make_scaler(vu_load(job->multipliers + first),
+                           scaled ? vu_load(job->shifts + first) : vu_all(2), job->scaling);
+    vu bias = vu_load(job->bias + first);
+    char *output = (char *)job->output + first * size;
+    const size_t *pixels = job->pixels;
+    for (size_t row = 0, rows = job->n_pixels; row < rows; row++) {
+        vu v = vu_load(sums + row * PANEL + first) + bias, part;
+        char *to = output + pixels[row] * size;
+        store_narrowed(count == LANES ? (void *)to : &part, scaled ? scale(&s, v) : v, size);
+        if (count != LANES)
+            memcpy(to, &part, count * size);
+    }
+}
+
+static void finish(const tosa_finish *job, const int32_t *sums) {
+    for (size_t first = 0; first < job->channels; first += LANES) {
+        size_t count = ETD_MIN(job->channels - first, (size_t)LANES);
+        if (count == LANES && job->element_size == 1)
+            finish_lanes(job, sums, first, LANES, 1);
+        else
+            finish_lanes(job, sums, first, count, job->element_size);
+    }
+}
+
+static void rescale(int32_t *block, size_t count, const tosa_scaling *scaling) {
+    if (scaling->double_round) {
+        for (size_t i = 0; i < count; i++)
+            block[i] = tosa_scale(scaling, 0, (int64_t)block[i] - scaling->input_zero);
+        return;
+    }
+    scaler s =
+        make_scaler(vu_all((uint32_t)*scaling->multipliers), vu_all((uint32_t)*scaling->shifts), scaling);
+    vu zero = vu_all((uint32_t)scaling->input_zero);
+    for (size_t i = 0; i < count; i += LANES)
+        vu_store(block + i, scale(&s, vu_load(block + i) - zero));
+}
+
+static void widen(int16_t *restrict to, const int8_t *restrict from, size_t count, int16_t zero) {
+    for (size_t i = 0; i < count; i++)
+        to[i] = (int16_t)(from[i] - zero);
+}
+
+#define CONVERT(to_type, from_type)    \
+    for (size_t i = 0; i < count; i++) \
+    ((to_type *)to)[i] = (to_type)((const from_type *)from)[i]
+
+static void load(int32_t *restrict to, const void *restrict from, etd_dtype dtype, size_t count) {
+    if (dtype == ETD_INT8)
+        CONVERT(int32_t, int8_t);
+    else if (dtype == ETD_UINT8)
+        CONVERT(int32_t, uint8_t);
+    else if (dtype == ETD_INT16)
+        CONVERT(int32_t, int16_t);
+    else if (dtype == ETD_UINT16)
+        CONVERT(int32_t, uint16_t);
+    else
+        memcpy(to, from, count * sizeof *to);
+}
+
+static void store(void *restrict to, const int32_t *restrict from, etd_dtype dtype, size_t count) {
+    if (etd_dtype_size(dtype) == 1)
+        CONVERT(uint8_t, int32_t);
+    else if (etd_dtype_size(dtype) == 2)
+        CONVERT(uint16_t, int32_t);
+    else
+        memcpy(to, from, count * sizeof *from);
+}
+
+SIMD_INLINE void fold_typed(int32_t *restrict totals, const void *restrict from, bool bytes, size_t count,
+                            bool greater) {
+    for (size_t i = 0; i < count; i++) {
+        int32_t value = bytes ? ((const int8_t *)from)[i] : ((const int16_t *)from)[i];
+        totals[i] = greater ? ETD_MAX(totals[i], value) : (int32_t)((uint32_t)totals[i] + (uint32_t)value);
+    }
+}
+
+static void fold(int32_t *totals, const void *from, etd_dtype dtype, size_t count, bool greater) {
+    if (dtype == ETD_INT8)
+        fold_typed(totals, from, true, count, greater);
+    else
+        fold_typed(totals, from, false, count, greater);
+}
+
+const tosa_vectors SIMD_NAME(tosa_vectors) = {PANEL, sum, finish, widen, load, store, fold, rescale};
