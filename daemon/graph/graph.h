@@ -32,6 +32,7 @@ typedef struct etd_node_record {
     etd_graph *graph; /* NULL once it is removed */
     etd_node *previous, *next;
     etd_graph *bodies[2];
+    bool unreadable; /* stands for something that the reader has reported as missing */
     void *note; /* for whoever is walking the graph */
 } etd_node_record;
 

@@ -1,6 +1,7 @@
 graph_sources = files(
   'builder.c',
   'graph.c',
+  'missing.c',
   'op.c',
   'ops/algebra.c',
   'ops/create.c',

@@ -1,0 +1,37 @@
+/* The outer layers of .pte and .ptd files: headers, segments and named data. */
+#ifndef ETD_READ_CONTAINER_H
+#define ETD_READ_CONTAINER_H
+
+#include "read/delegate.h"
+#include "read/flatbuffer.h"
+
+typedef struct etd_container {
+    etd_bytes file;
+    fb_buffer buffer;
+    fb_table root;
+    fb_vector segments;
+    uint64_t segment_base;
+} etd_container;
+
+typedef struct etd_named_entry {
+    const char *key;
+    etd_bytes bytes;
+} etd_named_entry;
+
+/* Starts as {0}. */
+typedef struct etd_named_data {
+    etd_named_entry *entries;
+    size_t count;
+} etd_named_data;
+
+/* `container` must not move afterwards. Each adds the file's named data. */
+etd_status etd_open_pte(etd_bytes file, etd_container *container, etd_named_data *named, etd_arena *arena,
+                        etd_error *err);
+etd_status etd_open_ptd(etd_bytes file, etd_named_data *named, etd_arena *arena, etd_error *err);
+etd_status etd_segment(const etd_container *container, uint64_t index, etd_bytes *segment, etd_error *err);
+
+/* Call it once all files are open. Refuses a key that two of them give different bytes. */
+etd_status etd_named_data_seal(etd_named_data *named, etd_error *err);
+etd_bytes etd_named_data_find(const etd_named_data *named, const char *key);
+
+#endif

@@ -1,0 +1,52 @@
+/* Arithmetic per step, for profiles. A convolution counts as if it were direct. */
+#include "etd_fused.h"
+#include "etd_quantized.h"
+#include "runtime/execute.h"
+
+static double per_result(const etd_node *node, size_t weight, int64_t channels) {
+    return channels ? 2.0 * (double)etd_numel(etd_arg_tensor(node, weight)) / (double)channels : 0;
+}
+
+static double attention_flops(const etd_node *node) {
+    const etd_tensor *q = etd_arg_tensor(node, ETD_ATTENTION_QUERY), *v = etd_arg_tensor(node, ETD_ATTENTION_VALUE);
+    bool all = etd_is_none(node->args[ETD_ATTENTION_POSITION]);
+    double keys = all ? (double)v->shape[1] : etd_arg_double(node, ETD_ATTENTION_POSITION) + (double)q->shape[1];
+    return 2.0 * (double)etd_span(q, 0, 3) * keys * (double)(q->shape[3] + v->shape[3]);
+}
+
+static double node_flops(const etd_node *node) {
+    if (!node->n_outs || !etd_is_tensor(node->outs[0]))
+        return 0;
+    const etd_tensor *out = etd_out_tensor(node, 0), *in = node->n_args ? etd_arg_tensor(node, 0) : NULL;
+    double results = (double)etd_numel(out);
+    switch (in ? etd_op_of(node) : ETD_OP_CUSTOM) {
+    case ETD_OP_FUSED_LINEAR:
+    case ETD_OP_FUSED_MATMUL:
+    case ETD_OP_QUANTIZED_LINEAR:
+    case ETD_OP_LINEAR:
+    case ETD_OP_MM:
+    case ETD_OP_BMM:
+        return 2 * results * (double)etd_last_size(in);
+    case ETD_OP_ADDMM:
+        return 2 * results * (double)etd_last_size(etd_arg_tensor(node, 1));
+    case ETD_OP_FUSED_CONV2D:
+        return results * per_result(node, ETD_PRODUCT_WEIGHT, etd_last_size(out));
+    case ETD_OP_QUANTIZED_CONV2D:
+        return results * per_result(node, ETD_QPRODUCT_WEIGHT, etd_last_size(out));
+    case ETD_OP_CONVOLUTION:
+        return results * per_result(node, 1, out->shape[1]);
+    case ETD_OP_FUSED_CONV_TRANSPOSE2D:
+        return (double)etd_numel(in) * per_result(node, ETD_PRODUCT_WEIGHT, etd_last_size(in));
+    case ETD_OP_FUSED_ATTENTION:
+        return attention_flops(node);
+    default:
+        return etd_op_has(node, ETD_POINTWISE) || etd_op_of(node) == ETD_OP_FUSED_ELEMENTWISE ? results : 0;
+    }
+}
+
+double etd_step_flops(const etd_step *step) {
+    double flops = 0;
+    for (size_t i = 0; i < step->region.n_nodes; i++)
+        flops += node_flops(step->region.nodes[i]);
+    return flops;
+}

@@ -1,0 +1,151 @@
+/* A program as JSON, for `etctl inspect`. */
+#include "runtime/loaded.h"
+
+/* The functions here go on after cJSON has run out of memory, and note it in `whole`. */
+static cJSON *put(bool *whole, cJSON *parent, const char *key, cJSON *item) {
+    if (key ? cJSON_AddItemToObject(parent, key, item) : cJSON_AddItemToArray(parent, item))
+        return item;
+    cJSON_Delete(item);
+    *whole = false;
+    return NULL;
+}
+
+static void put_text(bool *whole, cJSON *parent, const char *key, const char *text) {
+    if (text)
+        put(whole, parent, key, cJSON_CreateString(text));
+}
+
+static void put_number(bool *whole, cJSON *parent, const char *key, double number) {
+    put(whole, parent, key, cJSON_CreateNumber(number));
+}
+
+static cJSON *finish(bool whole, cJSON *root) {
+    if (whole)
+        return root;
+    cJSON_Delete(root);
+    return NULL;
+}
+
+/* A dynamic tensor in a plan shows the last call's shape, so `bound` is preferred where there is one. */
+static void put_value(bool *whole, cJSON *list, const etd_value *v, const int64_t *bound) {
+    static const char *const kinds[] = {"none", "bool", "int", "double", "string", "tensor", "list"};
+    cJSON *entry = put(whole, list, NULL, cJSON_CreateObject());
+    put_number(whole, entry, "id", v->id);
+    put_text(whole, entry, "kind", kinds[v->kind]);
+    if (!etd_is_tensor(v))
+        return;
+    put_text(whole, entry, "dtype", etd_dtype_name(v->tensor.dtype));
+    cJSON *shape = put(whole, entry, "shape", cJSON_CreateArray());
+    for (int axis = 0; axis < v->tensor.rank; axis++)
+        put_number(whole, shape, NULL, (double)(bound ? bound[1 + axis] : v->tensor.shape[axis]));
+    put(whole, entry, "dynamic", cJSON_CreateBool(etd_is_dynamic(v)));
+}
+
+/* Views and concatenations that are no step are looked through, to the values that steps make. */
+static void put_sources(bool *whole, cJSON *list, const etd_value *v, int depth) {
+    const etd_node *producer = etd_value_info(v)->producer;
+    while (producer && !etd_layout_of(v)->made_in)
+        producer = etd_value_info(v = producer->args[0])->producer;
+    const etd_storage *first = NULL;
+    if (producer && etd_op_of(producer) == ETD_OP_CAT && !depth && !etd_is_constant(etd_leaf(producer->args[0], 0)))
+        first = etd_layout_of(etd_leaf(producer->args[0], 0))->storage;
+    if (first && first->merged_into == etd_layout_of(v)->storage)
+        for (size_t i = 0; i < etd_leaf_count(producer->args[0]); i++)
+            put_sources(whole, list, etd_leaf(producer->args[0], i), depth + 1);
+    else if (!etd_is_constant(v))
+        put_number(whole, list, NULL, v->id);
+}
+
+static void put_plan(bool *whole, cJSON *steps, const etd_plan *plan);
+
+static void put_step(bool *whole, cJSON *entry, const etd_step *step) {
+    const etd_region *region = &step->region;
+    const char *origin = NULL, *reason = NULL;
+    put_text(whole, entry, "backend", step->backend ? step->backend->name : step->bodies[0] ? "etd" : "none");
+    put_text(whole, entry, "device", step->backend ? step->backend->device.description : "");
+    cJSON *ops = put(whole, entry, "ops", cJSON_CreateArray());
+    for (size_t i = 0; i < region->n_nodes; i++) {
+        put_text(whole, ops, NULL, region->nodes[i]->op);
+        origin = origin ? origin : region->nodes[i]->origin;
+        reason = reason ? reason : etd_route_of(region->nodes[i])->reason;
+    }
+    put_text(whole, entry, "origin", origin);
+    put_text(whole, entry, "reason", reason);
+    put_number(whole, entry, "flops", etd_step_flops(step));
+    cJSON *inputs = put(whole, entry, "inputs", cJSON_CreateArray());
+    for (size_t i = 0; i < region->n_inputs; i++)
+        put_sources(whole, inputs, region->inputs[i], 0);
+    cJSON *outputs = put(whole, entry, "outputs", cJSON_CreateArray());
+    for (size_t i = 0; i < region->n_outputs; i++)
+        put_value(whole, outputs, region->outputs[i], etd_value_info(region->outputs[i])->bound);
+    cJSON *bodies = step->bodies[0] ? put(whole, entry, "bodies", cJSON_CreateArray()) : NULL;
+    for (size_t i = 0; i < ETD_COUNT(step->bodies) && step->bodies[i]; i++)
+        put_plan(whole, put(whole, bodies, NULL, cJSON_CreateArray()), step->bodies[i]);
+}
+
+static void put_plan(bool *whole, cJSON *steps, const etd_plan *plan) {
+    for (size_t at = 0; at < plan->n_actions; at++)
+        if (plan->actions[at].step)
+            put_step(whole, put(whole, steps, NULL, cJSON_CreateObject()), plan->actions[at].step);
+}
+
+static void put_method(bool *whole, cJSON *entry, const etd_method *method) {
+    const etd_signature *signature = &method->signature;
+    put_text(whole, entry, "name", signature->name);
+    cJSON *inputs = put(whole, entry, "inputs", cJSON_CreateArray());
+    for (size_t i = 0; i < signature->n_inputs; i++)
+        put_value(whole, inputs, &signature->inputs[i], NULL);
+    cJSON *outputs = put(whole, entry, "outputs", cJSON_CreateArray());
+    for (size_t i = 0; i < signature->n_outputs; i++) {
+        put_value(whole, outputs, &signature->outputs[i], NULL);
+        const etd_value *output = method->plan->graph->outputs[i];
+        cJSON *sources = put(whole, cJSON_GetArrayItem(outputs, (int)i), "sources", cJSON_CreateArray());
+        if (etd_is_tensor(output))
+            put_sources(whole, sources, output, 0);
+    }
+    put_number(whole, entry, "arena_bytes", (double)method->plan->arena_bytes);
+    cJSON *passes = put(whole, entry, "passes", cJSON_CreateArray());
+    for (size_t i = 0; i < ETD_PASS_COUNT; i++) {
+        if (!method->rewrites.by_pass[i])
+            continue;
+        cJSON *pass = put(whole, passes, NULL, cJSON_CreateObject());
+        put_text(whole, pass, "name", etd_pass_name(i));
+        put_number(whole, pass, "rewrites", (double)method->rewrites.by_pass[i]);
+    }
+    put_plan(whole, put(whole, entry, "plan", cJSON_CreateArray()), method->plan);
+}
+
+cJSON *etd_program_describe(const etd_program *program) {
+    cJSON *root = cJSON_CreateObject();
+    bool whole = root != NULL;
+    etd_error problem;
+    put(&whole, root, "runnable", cJSON_CreateBool(etd_missing_check(&program->missing, &problem) == ETD_OK));
+    cJSON *problems = put(&whole, root, "problems", cJSON_CreateArray());
+    for (int kind = 0; kind < ETD_MISSING_KINDS; kind++)
+        if (etd_missing_check_kind(&program->missing, (etd_missing_kind)kind, &problem) != ETD_OK)
+            put_text(&whole, problems, NULL, problem.text);
+    cJSON *delegates = put(&whole, root, "delegates", cJSON_CreateArray());
+    for (size_t i = 0; i < program->n_delegates; i++)
+        put_text(&whole, delegates, NULL, program->delegates[i]);
+    cJSON *memory = put(&whole, root, "memory", cJSON_CreateObject());
+    put_number(&whole, memory, "file_bytes", (double)program->file_bytes);
+    put_number(&whole, memory, "weight_bytes", (double)(program->constant_bytes + program->plugins->weight_bytes));
+    put_number(&whole, memory, "arena_bytes", (double)program->arena_bytes);
+    put_number(&whole, memory, "state_bytes", (double)program->state_bytes);
+    cJSON *methods = put(&whole, root, "methods", cJSON_CreateArray());
+    for (size_t i = 0; i < program->module.n_methods; i++)
+        put_method(&whole, put(&whole, methods, NULL, cJSON_CreateObject()), &program->methods[i]);
+    return finish(whole, root);
+}
+
+cJSON *etd_describe_ops(void) {
+    cJSON *list = cJSON_CreateArray();
+    bool whole = list != NULL;
+    for (int op = ETD_OP_CUSTOM + 1; op < ETD_OP_COUNT; op++) {
+        cJSON *entry = put(&whole, list, NULL, cJSON_CreateObject());
+        put_text(&whole, entry, "name", etd_ops[op].name);
+        put_text(&whole, entry, "signature", etd_ops[op].signature);
+        put_text(&whole, entry, "overloads", etd_ops[op].overloads);
+    }
+    return finish(whole, list);
+}

@@ -1,0 +1,88 @@
+/* The services that plugins are handed. */
+#include "runtime/host.h"
+
+#include <stdlib.h>
+
+#include "common/pages.h"
+
+/* Weights lie back to back in the order of their use, which suits both huge pages and prefetching. The first
+ * block is below a huge page, so that a small program does not pay for one. */
+enum { FIRST_BLOCK = 1 << 20, LATER_BLOCKS = 128 << 20, WEIGHT_ALIGNMENT = 64 };
+
+struct etd_weight_block {
+    struct etd_weight_block *next;
+    char *data;
+    size_t size, used;
+};
+
+static etd_backend *caller(const etd_host *host) {
+    return (etd_backend *)host;
+}
+
+static void parallel(const etd_host *host, size_t count, etd_task *task, void *context) {
+    etd_pool_run(caller(host)->owner->pool, count, task, context);
+}
+
+static struct etd_weight_block *add_block(etd_plugins *plugins, size_t least) {
+    struct etd_weight_block *block = malloc(sizeof *block);
+    size_t size = ETD_MAX(least, plugins->blocks ? LATER_BLOCKS : FIRST_BLOCK);
+    char *data = block ? etd_pages_alloc(size) : NULL;
+    if (!data) {
+        free(block);
+        return NULL;
+    }
+    *block = (struct etd_weight_block){plugins->blocks, data, size};
+    return plugins->blocks = block;
+}
+
+static void *allocate(const etd_host *host, size_t bytes) {
+    etd_plugins *plugins = caller(host)->owner;
+    if (!etd_within(plugins->weight_bytes, bytes, plugins->memory_limit))
+        return NULL;
+    bytes = etd_round_up(bytes, WEIGHT_ALIGNMENT);
+    struct etd_weight_block *block = plugins->blocks;
+    if ((!block || bytes > block->size - block->used) && !(block = add_block(plugins, bytes)))
+        return NULL;
+    plugins->weight_bytes += bytes;
+    block->used += bytes;
+    return block->data + block->used - bytes;
+}
+
+void etd_host_free_weights(etd_plugins *plugins) {
+    while (plugins->blocks) {
+        struct etd_weight_block *block = plugins->blocks;
+        plugins->blocks = block->next;
+        etd_pages_free(block->data, block->size);
+        free(block);
+    }
+}
+
+static void copied(const etd_host *host, const etd_value *constant) {
+    if (caller(host)->owner->compiling && etd_value_info(constant)->holds)
+        etd_value_info(constant)->holds--;
+}
+
+static const void *named_data(const etd_host *host, const char *key, size_t *size) {
+    const etd_named_data *named = caller(host)->owner->compiling;
+    etd_bytes found = named ? etd_named_data_find(named, key) : (etd_bytes){0};
+    *size = found.size;
+    return found.data;
+}
+
+static const char *setting(const etd_host *host, const char *key) {
+    return cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(caller(host)->settings, key));
+}
+
+void etd_host_init(etd_backend *backend, size_t threads, const char *cache_directory) {
+    backend->host = (etd_host){
+        .abi_version = ETD_PLUGIN_ABI,
+        .struct_size = sizeof(etd_host),
+        .threads = threads,
+        .parallel = parallel,
+        .allocate = allocate,
+        .copied = copied,
+        .named_data = named_data,
+        .setting = setting,
+        .cache_directory = cache_directory,
+    };
+}

@@ -1,0 +1,129 @@
+#include "runtime/route.h"
+
+#include <stdlib.h>
+
+static etd_claim offer(etd_backend *backend, const etd_node *node, etd_error *why) {
+    if (!etd_backend_ready(backend)) {
+        etd_error_set(why, backend->reason.code, "%s is unavailable: %s", backend->name, backend->reason.text);
+        return ETD_DECLINE;
+    }
+    etd_error_set(why, ETD_E_UNSUPPORTED, "no reason given");
+    etd_claim claim = backend->table.claim(backend->self, node, why);
+    if (claim & ETD_CLAIM_LEVEL)
+        return claim;
+    etd_error_prefix(why, "%s declines it", backend->name);
+    return ETD_DECLINE;
+}
+
+/* The highest claim among the plugins of one kind. `why` gets the reason of the first. */
+static etd_route best_among(etd_plugins *plugins, bool devices, const etd_node *node, etd_error *why) {
+    etd_route best = {0};
+    for (size_t i = plugins->count; i--;) {
+        etd_backend *backend = plugins->backends[i];
+        if (etd_backend_is_device(backend) != devices || !backend->table.claim)
+            continue;
+        etd_claim claim = offer(backend, node, why);
+        if (claim && (claim & ETD_CLAIM_LEVEL) >= (best.claim & ETD_CLAIM_LEVEL))
+            best = (etd_route){backend, claim};
+    }
+    return best;
+}
+
+static etd_backend *own_hardware(const etd_router *router, const etd_node *node) {
+    etd_backend *own = router->preferred ? NULL : etd_backend_for(router->plugins, node->origin);
+    return own && etd_backend_is_device(own) && etd_backend_ready(own) && !own->device.software ? own : NULL;
+}
+
+bool etd_route_is_cpu(const etd_router *router, const etd_node *node) {
+    return router->preferred ? !strcmp(router->preferred->name, "cpu") : !own_hardware(router, node);
+}
+
+static void explain_move(etd_backend *own, const etd_backend *chosen, const etd_node *node, etd_error *why) {
+    if (!offer(own, node, why))
+        return;
+    if (own->device.software)
+        etd_error_set(why, ETD_OK, "%s has only a software device, which is used on request", own->name);
+    else
+        etd_error_set(why, ETD_OK, "%s is faster at it than %s", chosen->name, own->name);
+}
+
+static void note_missing(const etd_router *router, const etd_node *node, const etd_error *declined) {
+    etd_arena *arena = &etd_node_info(node)->graph->module->arena;
+    etd_backend *own = etd_backend_for(router->plugins, node->origin);
+    etd_error why = *declined;
+    if (etd_op_of(node) != ETD_OP_DELEGATE) {
+        etd_missing_add(router->missing, arena, ETD_MISSING_OPERATOR, node->op,
+                        etd_op_of(node) == ETD_OP_CUSTOM ? NULL : why.text);
+        return;
+    }
+    if (own)
+        offer(own, node, &why);
+    etd_missing_add(router->missing, arena, ETD_MISSING_BACKEND, node->origin,
+                    own ? why.text : "no plugin here runs it; export the model without that delegate");
+}
+
+static etd_status route_node(const etd_router *router, etd_node *node, etd_route *route, etd_error *err) {
+    etd_backend *own = etd_backend_for(router->plugins, node->origin);
+    etd_backend *first = router->preferred ? router->preferred : own_hardware(router, node);
+    etd_error moved, declined, ignored;
+    etd_error_set(&declined, ETD_E_UNSUPPORTED, "no CPU plugin is loaded");
+    if (first && (route->claim = offer(first, node, &moved))) {
+        route->backend = first;
+        return ETD_OK;
+    }
+    if (router->preferred && router->strict && node->origin && !etd_op_has(node, ETD_VIEW))
+        return etd_fail(err, ETD_E_UNSUPPORTED, "%s, from %s: %s", node->op, node->origin, moved.text);
+    *route = best_among(router->plugins, false, node, &declined);
+    if (!route->backend && own && (route->claim = offer(own, node, &ignored)))
+        route->backend = own;
+    if (!route->backend && etd_op_of(node) != ETD_OP_DELEGATE)
+        *route = best_among(router->plugins, true, node, &ignored);
+    if (!route->backend) {
+        note_missing(router, node, &declined);
+        return ETD_OK;
+    }
+    if (!first && (!own || own == route->backend))
+        return ETD_OK;
+    if (!first)
+        explain_move(own, route->backend, node, &moved);
+    route->reason = etd_arena_string(&etd_node_info(node)->graph->module->arena, moved.text, strlen(moved.text));
+    return route->reason ? ETD_OK : etd_no_memory(err);
+}
+
+etd_status etd_route_graph(const etd_router *router, etd_graph *graph, etd_error *err) {
+    ETD_EACH_NODE (node, graph) {
+        etd_node_record *record = etd_node_info(node);
+        etd_route *route = record->note = ETD_NEW(&graph->module->arena, etd_route, 1);
+        if (!route)
+            return etd_no_memory(err);
+        for (size_t i = 0; i < node->n_outs; i++)
+            node->outs[i]->flags |= etd_uses(node->outs[i]) ? 0 : ETD_VALUE_UNUSED;
+        for (size_t i = 0; i < ETD_COUNT(record->bodies) && record->bodies[i]; i++)
+            ETD_TRY(etd_route_graph(router, record->bodies[i], err));
+        if (!record->unreadable && !etd_is_control(node) && !etd_op_has(node, ETD_SCALAR_OP))
+            ETD_TRY(route_node(router, node, route, err));
+    }
+    return ETD_OK;
+}
+
+etd_status etd_route_evaluate(const etd_router *router, const etd_node *node, etd_error *err) {
+    etd_error_set(err, ETD_E_UNSUPPORTED, "no CPU plugin is loaded");
+    const etd_backend *backend = best_among(router->plugins, false, node, err).backend;
+    if (!backend)
+        return ETD_E_UNSUPPORTED;
+    etd_region region = {.n_nodes = 1, .nodes = &node, .n_outputs = node->n_outs, .outputs = node->outs};
+    void *compiled, *scratch = NULL;
+    size_t bytes = 0;
+    ETD_TRY(backend->table.compile(backend->self, &region, &compiled, err));
+    etd_status status = backend->table.reshape(compiled, &bytes, err);
+    if (status == ETD_OK && bytes) {
+        if (bytes <= router->plugins->memory_limit)
+            scratch = aligned_alloc(64, etd_round_up(bytes + ETD_TENSOR_SLACK, 64));
+        status = scratch ? ETD_OK : etd_no_memory(err);
+    }
+    if (status == ETD_OK)
+        status = backend->table.run(compiled, scratch, err);
+    free(scratch);
+    backend->table.release(compiled);
+    return status;
+}
