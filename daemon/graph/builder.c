@@ -1,6 +1,8 @@
 /* The builder's nodes and graphs. */
 #include "graph/builder.h"
 
+#include "common/indexing.h"
+
 static etd_value **copy_row(etd_builder *b, etd_op op, size_t count, etd_value *const *values) {
     etd_value **copy = etd_build_alloc(b, count, sizeof(etd_value *));
     for (size_t i = 0; copy && i < count; i++) {
@@ -46,6 +48,8 @@ static etd_node *link_node(etd_builder *b, etd_node *node) {
     record->previous = *back;
     *(*back ? &etd_node_info(*back)->next : &b->graph->first) = node;
     *back = node;
+    if (!b->first_added)
+        b->first_added = node;
     for (size_t i = 0; i < node->n_args; i++)
         etd_count_use(node->args[i], 1);
     return node;
@@ -85,6 +89,10 @@ etd_node *etd_add_node(etd_builder *b, etd_op op, size_t n_args, etd_value *cons
     etd_node *node = new_node(b, op, n_args, args, n_outs, outs);
     if (!node)
         return NULL;
+    if (op == ETD_OP_INDEX_TENSOR && etd_indexes_by_mask(node)) {
+        etd_node_info(node)->op = ETD_OP_INDEX_BY_MASK;
+        node->op = etd_ops[ETD_OP_INDEX_BY_MASK].name;
+    }
     bool reads_data = etd_op_has(node, ETD_READS_DATA), scalar = etd_op_has(node, ETD_SCALAR_OP);
     if (reads_data || etd_has_dynamic_args(node)) {
         mark_dynamic(node);

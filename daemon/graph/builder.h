@@ -11,6 +11,7 @@ typedef struct etd_builder {
     const char *origin; /* given to new nodes */
     etd_error *err;
     etd_status status;
+    etd_node *first_added; /* since the owner last cleared it */
 } etd_builder;
 
 /* Records a failure, unless there is one already, and returns NULL. */

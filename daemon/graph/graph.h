@@ -22,7 +22,9 @@ typedef struct etd_value_record {
     etd_value *replacement; /* see etd_replace() */
     size_t uses;            /* by nodes and as an output */
     bool fixed;             /* declared static, whatever it is computed from */
-    const int64_t *bound;   /* of a dynamic tensor, from when its graph is planned */
+    const int64_t *bound;   /* a tensor's rank and then its largest sizes, from when its graph is planned */
+    uint64_t changed;       /* when a dynamic value last did, on the runtime's clock */
+    size_t holds;           /* a constant's readers that have not taken their own copy */
     void *note;             /* for whoever is walking the graph */
 } etd_value_record;
 
@@ -33,7 +35,7 @@ typedef struct etd_node_record {
     etd_node *previous, *next;
     etd_graph *bodies[2];
     bool unreadable; /* stands for something that the reader has reported as missing */
-    void *note; /* for whoever is walking the graph */
+    void *note;      /* for whoever is walking the graph */
 } etd_node_record;
 
 /* A value that outlives one run of a graph: a method's state, or what a loop hands to its next round. */

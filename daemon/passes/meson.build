@@ -1,1 +1,8 @@
-
+pass_sources = files(
+  'fold_constants.c',
+  'optimise.c',
+)
+passes = declare_dependency(
+  link_with: static_library('passes', pass_sources, dependencies: graph),
+  dependencies: graph,
+)

@@ -16,7 +16,8 @@ typedef struct etd_pass_host {
 typedef struct etd_rewrite {
     etd_builder *b; /* adds nodes before the one in hand, with its origin */
     const etd_pass_host *host;
-    void *memory; /* the pass's own, NULL at the start of each sweep; take it from the builder */
+    void *memory;   /* the pass's own, NULL at the start of each sweep; take it from the builder */
+    bool finishing; /* in the last stage */
 } etd_rewrite;
 
 typedef struct etd_pass {

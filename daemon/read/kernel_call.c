@@ -3,9 +3,20 @@
 
 #include "read/method.h"
 
-#define SDPA_WITH_CACHE "llama::sdpa_with_kv_cache.out"
-enum { SDPA_QUERY, SDPA_KEY, SDPA_VALUE, SDPA_KEY_CACHE, SDPA_VALUE_CACHE, SDPA_POSITION, SDPA_LENGTH, SDPA_MASK,
-       SDPA_DROPOUT, SDPA_CAUSAL, SDPA_SCALE, SDPA_ARGS };
+enum {
+    SDPA_QUERY,
+    SDPA_KEY,
+    SDPA_VALUE,
+    SDPA_KEY_CACHE,
+    SDPA_VALUE_CACHE,
+    SDPA_POSITION,
+    SDPA_LENGTH,
+    SDPA_MASK,
+    SDPA_DROPOUT,
+    SDPA_CAUSAL,
+    SDPA_SCALE,
+    SDPA_ARGS
+};
 
 static const char *joined(method_reader *r, const char *name, size_t length, const char *overload) {
     size_t size = length + strlen(overload) + 2;
@@ -26,7 +37,8 @@ void pte_read_operators(method_reader *r) {
         pte_operator *known = &r->operators[i];
         *known = (pte_operator){joined(r, name, length, overload), etd_op_by_overload(name, overload)};
         if (known->op == ETD_OP_CUSTOM && length && name[length - 1] == '_') {
-            known->op = etd_op_by_name(joined(r, name, length - 1, strcmp(overload, "default") ? overload : ""));
+            known->op =
+                etd_op_by_name(joined(r, name, length - 1, strcmp(overload, "default") ? overload : ""));
             /* Only what a file could call in its own right. */
             if (!*etd_ops[known->op].overloads)
                 known->op = ETD_OP_CUSTOM;
@@ -43,7 +55,7 @@ size_t pte_updated_slots(const method_reader *r, const instruction *call, slot *
     if (call->type != INSTRUCTION_KERNEL || call->n_args < 2)
         return 0;
     const pte_operator *known = &r->operators[call->target];
-    if (!strcmp(known->name, SDPA_WITH_CACHE) && call->n_args > SDPA_ARGS) {
+    if (known->op == ETD_OP_LLAMA_SDPA_WITH_KV_CACHE && call->n_args > SDPA_ARGS) {
         updated[0] = call->args[SDPA_KEY_CACHE];
         updated[1] = call->args[SDPA_VALUE_CACHE];
         return 2;
@@ -122,9 +134,14 @@ static void attention_with_cache(method_reader *r, const instruction *call) {
     }
     if (!args)
         return;
-    etd_value *attention[] = {args[SDPA_QUERY], pte_load(r, call->args[SDPA_KEY_CACHE]),
-                              pte_load(r, call->args[SDPA_VALUE_CACHE]), args[SDPA_POSITION], args[SDPA_MASK],
-                              args[SDPA_DROPOUT], args[SDPA_CAUSAL], args[SDPA_SCALE]};
+    etd_value *attention[] = {args[SDPA_QUERY],
+                              pte_load(r, call->args[SDPA_KEY_CACHE]),
+                              pte_load(r, call->args[SDPA_VALUE_CACHE]),
+                              args[SDPA_POSITION],
+                              args[SDPA_MASK],
+                              args[SDPA_DROPOUT],
+                              args[SDPA_CAUSAL],
+                              args[SDPA_SCALE]};
     compute(r, ETD_OP_LLAMA_CUSTOM_SDPA, ETD_COUNT(attention), attention, 1, &call->args[SDPA_ARGS]);
 }
 
@@ -152,7 +169,8 @@ static bool whole_copy(method_reader *r, const instruction *call) {
 static void table_call(method_reader *r, const instruction *call, const pte_operator *known) {
     size_t n_args = etd_op_arg_count(known->op);
     if (call->n_args < n_args) {
-        etd_build_fail(&r->b, ETD_E_PROGRAM, "%s has %zu arguments, expected %zu", known->name, call->n_args, n_args);
+        etd_build_fail(&r->b, ETD_E_PROGRAM, "%s has %zu arguments, expected %zu", known->name, call->n_args,
+                       n_args);
         return;
     }
     etd_value **args = load_args(r, call, n_args);
@@ -166,8 +184,9 @@ static void table_call(method_reader *r, const instruction *call, const pte_oper
         if (node && node->n_outs && known->in_place && result != updated[0])
             pte_store(r, result, node->outs[0]);
         else if (is_cache_update(known->op) && result->type == VALUE_TENSOR)
-            pte_store(r, result, etd_new_constant(&r->b, result->declared->tensor.dtype,
-                                                  result->declared->tensor.rank, result->declared->tensor.shape));
+            pte_store(r, result,
+                      etd_new_constant(&r->b, result->declared->tensor.dtype, result->declared->tensor.rank,
+                                       result->declared->tensor.shape));
         return;
     }
     size_t rest = call->n_args - n_args;
@@ -178,7 +197,7 @@ void pte_kernel_call(method_reader *r, const instruction *call) {
     const pte_operator *known = &r->operators[call->target];
     if (!call->n_args)
         etd_build_fail(&r->b, ETD_E_PROGRAM, "%s has no arguments", known->name);
-    else if (!strcmp(known->name, SDPA_WITH_CACHE) && call->n_args > SDPA_ARGS)
+    else if (known->op == ETD_OP_LLAMA_SDPA_WITH_KV_CACHE && call->n_args > SDPA_ARGS)
         attention_with_cache(r, call);
     else if (known->op == ETD_OP_CUSTOM)
         custom_call(r, call, known->name);
