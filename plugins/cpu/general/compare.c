@@ -1,0 +1,86 @@
+/* Comparing, choosing and logic. */
+#include <tgmath.h>
+
+#include "cpu/general/pointwise.h"
+
+#define COMPARISON(name, sign, pair_loop)                \
+    CPU_LOOP(name##_integer, int64_t, uint8_t, a sign b) \
+    CPU_LOOP(name##_single, float, uint8_t, a sign b)    \
+    CPU_LOOP(name##_wide, double, uint8_t, a sign b)     \
+    static const cpu_formula name##_formula = {          \
+        2, CPU_PREDICATE | CPU_ROUNDS_SCALARS, name##_integer, name##_single, name##_wide, pair_loop}
+CPU_LOOP(eq_pair, cpu_complex, uint8_t, a == b)
+CPU_LOOP(ne_pair, cpu_complex, uint8_t, a != b)
+COMPARISON(eq, ==, eq_pair);
+COMPARISON(ne, !=, ne_pair);
+COMPARISON(lt, <, NULL);
+COMPARISON(le, <=, NULL);
+COMPARISON(gt, >, NULL);
+COMPARISON(ge, >=, NULL);
+
+#define LOGIC(name, sign)                                                                             \
+    CPU_LOOP(name##_bools, uint8_t, uint8_t, (a != 0) sign(b != 0))                                   \
+    static const cpu_formula logical_##name##_formula = {2, CPU_PREDICATE, name##_bools, .masks = 3}; \
+    CPU_FOR_INTEGERS(name##_bits, 2, 0, a sign b);                                                    \
+    CPU_CHOICE(bitwise_##name) {                                                                      \
+        return etd_out_tensor(node, 0)->dtype == ETD_BOOL ? &logical_##name##_formula                 \
+                                                          : &name##_bits_formula;                     \
+    }
+// clang-format off
+LOGIC(and, &)
+LOGIC(or, |)
+LOGIC(xor, ^)
+// clang-format on
+
+CPU_FOR_REALS(maximum, 2, CPU_ROUNDS_SCALARS, ETD_MAX(a, b), CPU_GREATER(a, b));
+CPU_FOR_REALS(minimum, 2, CPU_ROUNDS_SCALARS, ETD_MIN(a, b), CPU_LESSER(a, b));
+CPU_FOR_REALS(fmax, 2, CPU_ROUNDS_SCALARS, ETD_MAX(a, b), fmax(a, b));
+CPU_FOR_REALS(fmin, 2, CPU_ROUNDS_SCALARS, ETD_MIN(a, b), fmin(a, b));
+
+/* A bound outside the dtype's range does not wrap around. */
+CPU_FOR_REALS(between, 3, 0, ETD_MIN(ETD_MAX(a, b), c), CPU_LESSER(CPU_GREATER(a, b), c));
+static const cpu_formula above_formula = {2, 0, maximum_integer, maximum_single, maximum_wide};
+static const cpu_formula below_formula = {2, 0, minimum_integer, minimum_single, minimum_wide};
+CPU_FOR_REALS(unbounded, 1, 0, a, a);
+
+CPU_CHOICE(clamp) {
+    if (etd_is_none(node->args[1]))
+        return etd_is_none(node->args[2]) ? &unbounded_formula : &below_formula;
+    return etd_is_none(node->args[2]) ? &above_formula : &between_formula;
+}
+
+#define SELECT_LOOP(name, T, mask, yes, no)                                      \
+    static void name(void *restrict out, const void *const *in, int64_t count) { \
+        const uint8_t *restrict chosen = in[mask];                               \
+        const T *restrict yeses = in[yes], *restrict noes = in[no];              \
+        for (int64_t i = 0; i < count; i++) {                                    \
+            T a = yeses[i], b = noes[i];                                         \
+            ((T *)out)[i] = chosen[i] ? a : b;                                   \
+        }                                                                        \
+    }
+#define SELECT(name, mask, yes, no)                                                                     \
+    SELECT_LOOP(name##_integer, int64_t, mask, yes, no)                                                 \
+    SELECT_LOOP(name##_single, float, mask, yes, no)                                                    \
+    SELECT_LOOP(name##_wide, double, mask, yes, no)                                                     \
+    SELECT_LOOP(name##_pair, cpu_complex, mask, yes, no)                                                \
+    static const cpu_formula name##_formula = {3,           0,           name##_integer, name##_single, \
+                                               name##_wide, name##_pair, 1 << (mask)}
+SELECT(where, 0, 1, 2);
+SELECT(masked_fill, 1, 2, 0);
+
+#define ROW(name) CPU_POINTWISE(#name, name##_formula)
+#define ROWS(name) \
+    CPU_POINTWISE(#name ".Tensor", name##_formula), CPU_POINTWISE(#name ".Scalar", name##_formula)
+
+// clang-format off
+const cpu_kernel cpu_compare_kernels[] = {
+    ROWS(eq), ROWS(ne), ROWS(lt), ROWS(le), ROWS(gt), ROWS(ge),
+    ROW(logical_and), ROW(logical_or), ROW(logical_xor), ROWS(bitwise_and), ROWS(bitwise_or), ROWS(bitwise_xor),
+    ROW(maximum), ROW(minimum), ROW(fmax), ROW(fmin), ROW(clamp),
+    CPU_POINTWISE("clamp.Tensor", clamp_formula),
+    CPU_POINTWISE("hardtanh", between_formula),
+    CPU_POINTWISE("where.self", where_formula),
+    CPU_POINTWISE("masked_fill.Scalar", masked_fill_formula),
+    {NULL},
+};
+// clang-format on

@@ -1,0 +1,96 @@
+/* Distances in any p-norm. */
+#include <math.h>
+
+#include "cpu/general/staged.h"
+
+static double empty_norm(double p) {
+    return p == -INFINITY ? INFINITY : 0;
+}
+
+static double take_in(double total, double size, double p) {
+    if (isinf(p))
+        return isnan(size) || (p > 0 ? size > total : size < total) ? size : total;
+    return total + (p == 2 ? size * size : p == 1 ? size : p == 0 ? size != 0 : pow(size, p));
+}
+
+static double finish_norm(double total, double p) {
+    return isinf(p) || p == 0 ? total : pow(total, 1 / p);
+}
+
+static double gap(const cpu_job *job, const etd_tensor *a, int64_t at, const etd_tensor *b, int64_t other) {
+    if (job->lanes != ETD_COMPLEX128)
+        return fabs(cpu_get(a, at) - cpu_get(b, other));
+    return hypot(cpu_get(a, 2 * at) - cpu_get(b, 2 * other),
+                 cpu_get(a, 2 * at + 1) - cpu_get(b, 2 * other + 1));
+}
+
+static double between_rows(const cpu_job *job, int64_t at, const etd_tensor *b, int64_t other, double p) {
+    double total = empty_norm(p);
+    for (int64_t i = 0; i < etd_last_size(b); i++)
+        total = take_in(total, gap(job, &job->in[0], at + i, b, other + i), p);
+    return finish_norm(total, p);
+}
+
+static void whole_distance(const cpu_job *job, int64_t item, void *work) {
+    (void)item;
+    (void)work;
+    etd_tensor a = job->in[0];
+    cpu_broadcast(&a, &job->in[1]);
+    cpu_walk walk;
+    cpu_cursor run;
+    cpu_plan_walk(&walk, 2, (const etd_tensor *[]){&a, &job->in[1]});
+    double p = etd_arg_double(job->node, 2), total = empty_norm(p);
+    CPU_EACH_RUN (run, &walk, 0, walk.total)
+        for (int64_t i = 0; i < run.count; i++)
+            total = take_in(
+                total, gap(job, &a, run.at[0] + i * run.steps[0], &job->in[1], run.at[1] + i * run.steps[1]),
+                p);
+    total = finish_norm(total, p);
+    cpu_convert(cpu_run_at(&job->out[0], 0, 1), (cpu_run){ETD_FLOAT64, &total, 1}, 1);
+}
+
+static etd_status plan_results(cpu_job *job, etd_error *err) {
+    (void)err;
+    job->items = etd_numel(&job->out[0]);
+    job->cost = 4 * (double)etd_last_size(&job->in[0]);
+    return ETD_OK;
+}
+
+/* Where the row of `t` that stands at `row` in the result's batch number `batch` starts. */
+static int64_t row_start(const etd_tensor *out, const etd_tensor *t, int64_t batch, int64_t row) {
+    int64_t at = row * etd_last_size(t);
+    for (int axis = t->rank - 3, theirs = out->rank - 3; axis >= 0; batch /= out->shape[theirs--], axis--)
+        at += batch % out->shape[theirs] % t->shape[axis] * t->strides[axis];
+    return at;
+}
+
+static void cross_distance(const cpu_job *job, int64_t item, void *work) {
+    (void)work;
+    const etd_tensor *out = &job->out[0], *b = &job->in[1];
+    int64_t columns = etd_last_size(out), rows = out->shape[out->rank - 2], batch = item / columns / rows;
+    cpu_set(out, item,
+            between_rows(job, row_start(out, &job->in[0], batch, item / columns % rows), b,
+                         row_start(out, b, batch, item % columns), etd_arg_double(job->node, 2)));
+}
+
+static etd_status plan_rows(cpu_job *job, etd_error *err) {
+    (void)err;
+    job->items = job->in[0].shape[0];
+    job->cost = 2 * (double)etd_numel(&job->in[0]);
+    return ETD_OK;
+}
+
+static void distances_to_later_rows(const cpu_job *job, int64_t row, void *work) {
+    (void)work;
+    int64_t rows = job->items, width = job->in[0].shape[1], at = row * (2 * rows - row - 1) / 2;
+    for (int64_t later = row + 1; later < rows; later++)
+        cpu_set(&job->out[0], at++,
+                between_rows(job, row * width, &job->in[0], later * width, etd_arg_double(job->node, 1)));
+}
+
+const cpu_kernel cpu_distance_kernels[] = {
+    CPU_STAGED("dist", CPU_INEXACT_LANES, whole_distance, plan_results),
+    CPU_STAGED("_cdist_forward", CPU_FLOAT_LANES, cross_distance, plan_results),
+    CPU_STAGED("_pdist_forward", CPU_FLOAT_LANES, distances_to_later_rows, plan_rows),
+    {NULL},
+};

@@ -1,0 +1,82 @@
+/* Plain matrix products, for the dtypes and forms that no pass turns into a tuned operator. */
+#include "cpu/general/products.h"
+#include "cpu/general/staged.h"
+
+enum { PLAIN, ADDS, ADDS_BATCHES, LINEAR };
+enum { BETA = 3, ALPHA };
+enum { WIDTH = 2 * CPU_BLOCK };
+
+static const etd_tensor *left_of(const cpu_job *job) {
+    return &job->in[job->recipe->mode == ADDS || job->recipe->mode == ADDS_BATCHES];
+}
+
+static int64_t columns_of(const cpu_job *job) {
+    return left_of(job)[1].rank > 1 ? etd_last_size(&job->out[0]) : 1;
+}
+
+/* An item is up to WIDTH elements of a row of the result. */
+static etd_status plan_product(cpu_job *job, etd_error *err) {
+    (void)err;
+    int64_t columns = columns_of(job);
+    job->inner = (columns + WIDTH - 1) / WIDTH;
+    job->items = columns ? etd_numel(&job->out[0]) / columns * job->inner : 0;
+    job->cost = (double)etd_last_size(left_of(job)) * (double)ETD_MIN(columns, WIDTH) / 2;
+    job->work_bytes = WIDTH * sizeof(cpu_number);
+    return ETD_OK;
+}
+
+/* out += *factor * the argument that broadcasts to it. */
+static void add_broadcast(const cpu_job *job, const etd_tensor *addend, const void *factor, int64_t at,
+                          int64_t count) {
+    cpu_walk walk;
+    cpu_cursor run;
+    cpu_plan_walk(&walk, 2, (const etd_tensor *[]){&job->out[0], addend});
+    CPU_EACH_RUN (run, &walk, at, at + count)
+        cpu_add_scaled(cpu_run_at(&job->out[0], run.at[0], 1), factor,
+                       cpu_run_at(addend, run.at[1], run.steps[1]), run.count);
+}
+
+static void product(const cpu_job *job, int64_t item, void *work) {
+    int mode = job->recipe->mode;
+    const etd_tensor *a = left_of(job), *b = a + 1;
+    int64_t depth = etd_last_size(a), columns = columns_of(job), row = item / job->inner;
+    int64_t first = item % job->inner * WIDTH, count = ETD_MIN(columns - first, WIDTH),
+            at = row * columns + first;
+    size_t size = etd_dtype_size(job->lanes);
+    cpu_run out = cpu_run_at(&job->out[0], at, 1), sums = {job->lanes, work, 1};
+    memset(work, 0, (size_t)count * size);
+    /* addbmm's row is that row of every batch. */
+    int64_t end = mode == ADDS_BATCHES ? a->shape[0] * a->shape[1] : row + 1;
+    for (; depth && row < end; row += mode == ADDS_BATCHES ? a->shape[1] : 1) {
+        int64_t matrix = b->rank == 3 ? row / a->shape[1] * depth * columns : 0;
+        if (mode == LINEAR || columns == 1)
+            for (int64_t i = 0; i < count; i++)
+                cpu_add_dot((char *)work + (size_t)i * size, cpu_run_at(a, row * depth, 1),
+                            cpu_run_at(b, matrix + (first + i) * depth, 1), depth);
+        else
+            for (int64_t k = 0; k < depth; k++)
+                cpu_add_scaled(sums, cpu_element(a, row * depth + k),
+                               cpu_run_at(b, matrix + k * columns + first, 1), count);
+    }
+    if (mode == ADDS || mode == ADDS_BATCHES) {
+        memset(out.data, 0, (size_t)count * size);
+        cpu_add_scaled(out, job->in[ALPHA].data, sums, count);
+        if (etd_arg_bool(job->node, BETA)) /* else even a NaN in the addend is ignored */
+            add_broadcast(job, &job->in[0], job->in[BETA].data, at, count);
+        return;
+    }
+    cpu_convert(out, sums, count);
+    if (mode == LINEAR && job->in[2].data) {
+        cpu_convert(sums, (cpu_run){ETD_BOOL, &(bool){true}, 1}, 1);
+        add_broadcast(job, &job->in[2], work, at, count);
+    }
+}
+
+#define ROW(op, form)                                                    \
+    CPU_STAGED(op, CPU_ANY_LANES, product, plan_product, .mode = (form), \
+               .scalar_args = 1 << BETA | 1 << ALPHA)
+
+const cpu_kernel cpu_matmul_kernels[] = {
+    ROW("mm", PLAIN),     ROW("bmm", PLAIN),           ROW("addmm", ADDS),    ROW("addmv", ADDS),
+    ROW("baddbmm", ADDS), ROW("addbmm", ADDS_BATCHES), ROW("linear", LINEAR), {NULL},
+};

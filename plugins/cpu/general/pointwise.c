@@ -1,0 +1,149 @@
+#include "cpu/general/pointwise.h"
+
+#include <stdatomic.h>
+
+static bool is_mask(const cpu_pointwise *plan, int k) {
+    return plan->formula->masks >> k & 1;
+}
+
+static etd_status choose_loop(const cpu_call *call, cpu_pointwise *plan, etd_error *err) {
+    const etd_node *node = call->node;
+    const cpu_formula *formula = call->variant;
+    if (formula->refine && !(formula = formula->refine(node)))
+        return etd_misfit(err, "the mode '%.40s' is unknown", node->args[node->n_args - 1]->string);
+    plan->formula = formula;
+    /* Except in a predicate, the result's dtype already tells what the scalars did to the promotion. */
+    bool predicate = formula->flags & CPU_PREDICATE;
+    cpu_promotion promotion = {0};
+    if (!predicate)
+        cpu_promote_dtype(&promotion, etd_out_tensor(node, 0)->dtype);
+    int k = 0;
+    for (size_t i = 0; k < formula->arity; i++) {
+        if (etd_is_none(node->args[i]))
+            continue;
+        if (!is_mask(plan, k) && (predicate || etd_is_tensor(node->args[i])))
+            cpu_promote(&promotion, node->args[i]);
+        plan->operands[k++] = node->args[i];
+    }
+    plan->promoted = cpu_promoted(&promotion);
+    plan->lanes = cpu_lanes_for(plan->promoted);
+    plan->loop = plan->lanes == ETD_INT64     ? formula->integer
+                 : plan->lanes == ETD_FLOAT32 ? formula->single
+                 : plan->lanes == ETD_FLOAT64 ? formula->wide
+                                              : formula->pair;
+    if (formula->flags & CPU_RAW_HALVES) {
+        plan->lanes = plan->promoted;
+        plan->loop = etd_dtype_size(plan->lanes) == 2 ? plan->loop : NULL;
+    }
+    if (!plan->loop)
+        return etd_fail(err, ETD_E_UNSUPPORTED, "it is not defined for %s", etd_dtype_name(plan->promoted));
+    return ETD_OK;
+}
+
+etd_claim cpu_pointwise_claim(const cpu_call *call, etd_error *why) {
+    cpu_pointwise plan;
+    if (choose_loop(call, &plan, why) != ETD_OK)
+        return ETD_DECLINE;
+    return ETD_CLAIM_ABLE | ETD_CLAIM_STRIDED_ARGS | ETD_CLAIM_PITCHED_OUTPUT;
+}
+
+etd_status cpu_pointwise_reshape(cpu_call *call, etd_error *err) {
+    static const etd_tensor scalar = {.rank = 0};
+    cpu_pointwise *plan = call->state;
+    ETD_TRY(choose_loop(call, plan, err));
+    const etd_tensor *tensors[CPU_WALK_OPERANDS] = {etd_out_tensor(call->node, 0)};
+    for (int k = 0; k < plan->formula->arity; k++)
+        tensors[k + 1] = etd_is_tensor(plan->operands[k]) ? &plan->operands[k]->tensor : &scalar;
+    cpu_plan_walk(&plan->walk, plan->formula->arity + 1, tensors);
+    return ETD_OK;
+}
+
+typedef struct operand {
+    cpu_run source;
+    etd_dtype rounded, lanes; /* the dtypes that it passes through */
+} operand;
+
+typedef struct mapping {
+    const cpu_pointwise *plan;
+    const etd_tensor *out;
+    operand operands[CPU_MOST_OPERANDS];
+    bool divides;
+    atomic_bool by_zero;
+} mapping;
+
+typedef struct block {
+    cpu_number lanes[CPU_BLOCK];
+    const void *repeats; /* the element that a broadcast has filled `count` lanes with */
+    int64_t count;
+} block;
+
+static const void *load(const operand *o, int64_t offset, int64_t count, block *b) {
+    cpu_run from = o->source, to = {o->lanes, b->lanes, 1};
+    from.data = (char *)from.data + offset * (int64_t)etd_dtype_size(from.dtype);
+    if (from.dtype == o->lanes && o->rounded == o->lanes && from.step == 1)
+        return from.data;
+    if (!from.step && b->repeats == from.data && b->count >= count)
+        return b->lanes;
+    b->repeats = from.data;
+    b->count = count;
+    cpu_number rounded[CPU_BLOCK];
+    if (o->rounded != from.dtype && (o->rounded != o->lanes || !from.step)) {
+        cpu_convert((cpu_run){o->rounded, rounded, 1}, from, from.step ? count : 1);
+        from = (cpu_run){o->rounded, rounded, from.step != 0};
+    }
+    cpu_convert(to, from, count);
+    return b->lanes;
+}
+
+static bool has_zero(const int64_t *values, int64_t count) {
+    bool found = false;
+    for (int64_t i = 0; i < count; i++)
+        found |= !values[i];
+    return found;
+}
+
+static void map_runs(void *context, int64_t begin, int64_t end, size_t thread) {
+    (void)thread;
+    mapping *m = context;
+    const cpu_formula *formula = m->plan->formula;
+    block blocks[CPU_MOST_OPERANDS];
+    for (int k = 0; k < CPU_MOST_OPERANDS; k++)
+        blocks[k].repeats = NULL;
+    cpu_number results[CPU_BLOCK];
+    cpu_run result = {formula->flags & CPU_PREDICATE ? ETD_BOOL : m->plan->lanes, results, 1};
+    cpu_cursor run;
+    CPU_EACH_RUN (run, &m->plan->walk, begin, end) {
+        for (int64_t done = 0; done < run.count; done += CPU_BLOCK) {
+            int64_t count = ETD_MIN(run.count - done, CPU_BLOCK);
+            const void *in[CPU_MOST_OPERANDS] = {results, results, results, results};
+            for (int k = 0; k < formula->arity; k++)
+                in[k] = load(&m->operands[k], run.at[k + 1] + done * run.steps[k + 1], count, &blocks[k]);
+            if (m->divides && has_zero(in[1], count)) {
+                m->by_zero = true;
+                return;
+            }
+            cpu_run target = cpu_run_at(m->out, run.at[0] + done * run.steps[0], run.steps[0]);
+            bool direct = target.dtype == result.dtype && target.step == 1;
+            m->plan->loop(direct ? target.data : results, in, count);
+            if (!direct)
+                cpu_convert(target, result, count);
+        }
+    }
+}
+
+etd_status cpu_pointwise_run(cpu_call *call, etd_error *err) {
+    const cpu_pointwise *plan = call->state;
+    unsigned flags = plan->formula->flags;
+    mapping m = {plan, etd_out_tensor(call->node, 0),
+                 .divides = flags & CPU_DIVIDES && plan->lanes == ETD_INT64};
+    for (int k = 0; k < plan->formula->arity; k++) {
+        etd_tensor t = cpu_as_tensor(plan->operands[k]);
+        etd_dtype lanes = is_mask(plan, k) ? ETD_BOOL : plan->lanes;
+        bool rounds = !is_mask(plan, k) && (t.rank || m.divides || flags & CPU_ROUNDS_SCALARS);
+        m.operands[k] = (operand){{t.dtype, t.data, plan->walk.strides[plan->walk.rank - 1][k + 1]},
+                                  rounds ? plan->promoted : lanes,
+                                  lanes};
+    }
+    cpu_share(call->host, plan->walk.total, flags & CPU_COSTLY ? 16 : 1, map_runs, &m);
+    return m.by_zero ? etd_fail(err, ETD_E_RANGE, "integer division by zero") : ETD_OK;
+}

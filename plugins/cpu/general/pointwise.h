@@ -1,0 +1,98 @@
+/* The elementwise engine. It broadcasts the operands, converts a block of each to the lanes that suit their
+ * promoted dtype, runs a plain loop over the blocks, and casts the result. */
+#ifndef ETD_CPU_GENERAL_POINTWISE_H
+#define ETD_CPU_GENERAL_POINTWISE_H
+
+#include "cpu/general/convert.h"
+
+enum { CPU_MOST_OPERANDS = CPU_WALK_OPERANDS - 1 };
+
+typedef void cpu_loop(void *out, const void *const *in, int64_t count);
+
+enum cpu_formula_flags {
+    CPU_PREDICATE = 1,      /* the loops write bools */
+    CPU_ROUNDS_SCALARS = 2, /* scalars and 0-d tensors too are first rounded to the promoted dtype */
+    CPU_DIVIDES = 4,        /* a second operand of zero is an error among integers */
+    CPU_COSTLY = 8,         /* worth threads early */
+    CPU_RAW_HALVES = 16,    /* the `single` loop takes the bits of float16 or bfloat16 */
+};
+
+/* The operands are the first `arity` arguments that are tensors or scalars. A missing loop is an error. */
+typedef struct cpu_formula cpu_formula;
+struct cpu_formula {
+    int arity;
+    unsigned flags;
+    cpu_loop *integer, *single, *wide, *pair;
+    unsigned masks; /* a bit for each operand that the loops take as bools */
+    /* May name another formula for this node, or NULL if its arguments name none. */
+    const cpu_formula *(*refine)(const etd_node *node);
+};
+
+typedef struct cpu_pointwise {
+    const cpu_formula *formula;
+    cpu_loop *loop;
+    etd_dtype promoted, lanes;
+    etd_value *operands[CPU_MOST_OPERANDS];
+    cpu_walk walk;
+} cpu_pointwise;
+
+etd_claim cpu_pointwise_claim(const cpu_call *call, etd_error *why);
+etd_status cpu_pointwise_reshape(cpu_call *call, etd_error *err);
+etd_status cpu_pointwise_run(cpu_call *call, etd_error *err);
+
+#define CPU_POINTWISE(op, formula)                                                                          \
+    {                                                                                                       \
+        "aten::" op, cpu_pointwise_run, &(formula), cpu_pointwise_claim, NULL, cpu_pointwise_reshape, NULL, \
+            sizeof(cpu_pointwise)                                                                           \
+    }
+
+/* A loop whose expression names the operands a, b, c and d, and their type T. */
+#define CPU_LOOP(name, Lane, Result, ...)                                                               \
+    static void name(void *restrict out, const void *const *in, int64_t count) {                        \
+        typedef Lane T;                                                                                 \
+        const T *restrict as = in[0], *restrict bs = in[1], *restrict cs = in[2], *restrict ds = in[3]; \
+        for (int64_t i = 0; i < count; i++) {                                                           \
+            __attribute__((unused)) const T a = as[i], b = bs[i], c = cs[i], d = ds[i];                 \
+            ((Result *)out)[i] = (Result)(__VA_ARGS__);                                                 \
+        }                                                                                               \
+    }
+#define CPU_INTEGER_LOOP(name, ...) CPU_LOOP(name##_integer, int64_t, T, __VA_ARGS__)
+#define CPU_WRAPPING_LOOP(name, ...) CPU_LOOP(name##_integer, uint64_t, T, __VA_ARGS__)
+#define CPU_PAIR_LOOP(name, ...) CPU_LOOP(name##_pair, cpu_complex, T, __VA_ARGS__)
+#define CPU_FLOAT_LOOPS(name, ...)                 \
+    CPU_LOOP(name##_single, float, T, __VA_ARGS__) \
+    CPU_LOOP(name##_wide, double, T, __VA_ARGS__)
+
+/* Formulas by the dtypes that they take, named NAME_formula. */
+#define CPU_FOR_INTEGERS(name, arity, flags, ...) \
+    CPU_INTEGER_LOOP(name, __VA_ARGS__)           \
+    static const cpu_formula name##_formula = {arity, flags, name##_integer}
+#define CPU_FOR_FLOATS(name, arity, flags, ...) \
+    CPU_FLOAT_LOOPS(name, __VA_ARGS__)          \
+    static const cpu_formula name##_formula = {arity, flags, NULL, name##_single, name##_wide}
+#define CPU_FOR_REALS(name, arity, flags, integer, real) \
+    CPU_INTEGER_LOOP(name, integer)                      \
+    CPU_FLOAT_LOOPS(name, real)                          \
+    static const cpu_formula name##_formula = {arity, flags, name##_integer, name##_single, name##_wide}
+#define CPU_FOR_INEXACT(name, arity, flags, real, pair) \
+    CPU_FLOAT_LOOPS(name, real)                         \
+    CPU_PAIR_LOOP(name, pair)                           \
+    static const cpu_formula name##_formula = {arity, flags, NULL, name##_single, name##_wide, name##_pair}
+/* Integers wrap around. */
+#define CPU_FOR_ALL(name, arity, flags, ...)                                               \
+    CPU_WRAPPING_LOOP(name, __VA_ARGS__)                                                   \
+    CPU_FLOAT_LOOPS(name, __VA_ARGS__)                                                     \
+    CPU_PAIR_LOOP(name, __VA_ARGS__)                                                       \
+    static const cpu_formula name##_formula = {arity,         flags,       name##_integer, \
+                                               name##_single, name##_wide, name##_pair}
+/* A formula that only chooses another. A function body follows. */
+#define CPU_CHOICE(name)                                                 \
+    static const cpu_formula *refine_##name(const etd_node *node);       \
+    static const cpu_formula name##_formula = {.refine = refine_##name}; \
+    static const cpu_formula *refine_##name(const etd_node *node)
+
+/* Both give a NaN if either is one. */
+#define CPU_GREATER(a, b) ((b) > (a) || __builtin_isnan(b) ? (b) : (a))
+#define CPU_LESSER(a, b) ((b) < (a) || __builtin_isnan(b) ? (b) : (a))
+
+#endif

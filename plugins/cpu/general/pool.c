@@ -1,0 +1,147 @@
+/* Pooling over the last two or three axes. Two are treated as three, with a depth of 1. */
+#include <math.h>
+
+#include "cpu/general/staged.h"
+
+enum { AXES = 3 };
+/* A recipe's mode is the number of axes, with these. */
+enum { AXES_MASK = 3, ADAPTIVE = 4, AVERAGE = 8 };
+
+typedef struct pool_axis {
+    int64_t in, out, kernel, stride, padding, dilation;
+} pool_axis;
+
+/* The part of a window that is inside the input, and its size with padding. */
+typedef struct window {
+    int64_t begin, end, step, padded;
+} window;
+
+static pool_axis axis_of(const cpu_job *job, int axis) {
+    int mode = job->recipe->mode, own = axis - AXES + (mode & AXES_MASK), at = job->in[0].rank - AXES + axis;
+    if (own < 0)
+        return (pool_axis){1, 1, 1, 1, 0, 1};
+    pool_axis a = {job->in[0].shape[at], job->out[0].shape[at]};
+    if (!(mode & ADAPTIVE)) {
+        a.kernel = etd_arg_per_axis(job->node, 1, own, 1);
+        a.stride = etd_arg_per_axis(job->node, 2, own, a.kernel);
+        a.padding = etd_arg_per_axis(job->node, 3, own, 0);
+        a.dilation = etd_arg_per_axis(job->node, 4, own, 1);
+    }
+    return a;
+}
+
+static inline window window_at(const pool_axis *a, int64_t at) {
+    if (!a->kernel) {
+        int64_t begin = at * a->in / a->out, end = ((at + 1) * a->in + a->out - 1) / a->out;
+        return (window){begin, end, 1, end - begin};
+    }
+    int64_t begin = at * a->stride - a->padding, end = begin + (a->kernel - 1) * a->dilation + 1;
+    window w = {begin, ETD_MIN(end, a->in), a->dilation, ETD_MIN(end, a->in + a->padding) - begin};
+    if (begin < 0)
+        w.begin += (a->dilation - 1 - begin) / a->dilation * a->dilation;
+    return w;
+}
+
+static double divisor_of(const cpu_job *job, const window *w) {
+    bool fixed = !(job->recipe->mode & ADAPTIVE), padded = fixed && etd_arg_bool(job->node, 5);
+    if (fixed && !etd_is_none(job->node->args[6]))
+        return etd_arg_double(job->node, 6);
+    double count = 1;
+    for (int axis = 0; axis < AXES; axis++)
+        count *= (double)(padded ? w[axis].padded : w[axis].end - w[axis].begin);
+    return count;
+}
+
+static inline void pool_window(const cpu_job *job, const pool_axis *a, const window *w, int64_t start,
+                               int64_t to) {
+    bool average = job->recipe->mode & AVERAGE;
+    double result = average ? 0 : -INFINITY;
+    int64_t winner = -1;
+    for (int64_t d = w[0].begin; d < w[0].end; d += w[0].step) {
+        for (int64_t h = w[1].begin; h < w[1].end; h += w[1].step) {
+            int64_t row = (d * a[1].in + h) * a[2].in;
+            for (int64_t at = row + w[2].begin; at < row + w[2].end; at += w[2].step) {
+                double x = cpu_get(&job->in[0], start + at);
+                bool wins = x > result || isnan(x) || winner < 0;
+                result = average ? result + x : wins ? x : result;
+                winner = wins ? at : winner;
+            }
+        }
+    }
+    cpu_set(&job->out[0], to, average ? result / divisor_of(job, w) : result);
+    if (job->out[1].data)
+        cpu_indices(&job->out[1])[to] = winner;
+}
+
+static void pool_plane(const cpu_job *job, int64_t plane, void *work) {
+    (void)work;
+    const pool_axis a[AXES] = {axis_of(job, 0), axis_of(job, 1), axis_of(job, 2)};
+    int64_t to = plane * a[0].out * a[1].out * a[2].out;
+    window w[AXES];
+    for (int64_t d = 0; d < a[0].out; d++) {
+        w[0] = window_at(&a[0], d);
+        for (int64_t h = 0; h < a[1].out; h++) {
+            w[1] = window_at(&a[1], h);
+            for (int64_t x = 0; x < a[2].out; x++) {
+                w[2] = window_at(&a[2], x);
+                pool_window(job, a, w, plane * job->length, to++);
+            }
+        }
+    }
+}
+
+/* An item is a plane or volume, of `length` elements in the first argument. */
+static etd_status plan_planes(cpu_job *job, etd_error *err) {
+    (void)err;
+    const etd_tensor *in = &job->in[0];
+    int first = in->rank - (job->recipe->mode & AXES_MASK);
+    job->items = etd_numel(&job->out[0]) ? etd_span(in, 0, first) : 0;
+    job->length = etd_span(in, first, in->rank);
+    job->cost = 4 * (double)job->length;
+    return ETD_OK;
+}
+
+enum { WINNERS_ARG = 7 };
+
+static int64_t plane_size(const etd_tensor *t) {
+    return etd_span(t, t->rank - 2, t->rank);
+}
+
+static etd_status check_winners(const cpu_job *job, etd_error *err) {
+    const int64_t *winners = cpu_indices(&job->in[WINNERS_ARG]);
+    for (int64_t i = 0, size = plane_size(&job->out[0]); i < job->items * job->length; i++)
+        if (winners[i] < -1 || winners[i] >= size)
+            return etd_fail(err, ETD_E_RANGE,
+                            "index %" PRId64 " is out of range for a plane of size %" PRId64, winners[i],
+                            size);
+    return ETD_OK;
+}
+
+static void pass_gradient(const cpu_job *job, int64_t plane, void *work) {
+    (void)work;
+    const etd_tensor *out = &job->out[0];
+    const int64_t *winners = cpu_indices(&job->in[WINNERS_ARG]);
+    int64_t start = plane * plane_size(out);
+    memset(cpu_element(out, start), 0, (size_t)plane_size(out) * etd_dtype_size(out->dtype));
+    for (int64_t i = plane * job->length; i < (plane + 1) * job->length; i++)
+        if (winners[i] >= 0)
+            cpu_set(out, start + winners[i], cpu_get(out, start + winners[i]) + cpu_get(&job->in[0], i));
+}
+
+#define ROW(op, form) \
+    CPU_STAGED(op, CPU_FLOAT_LANES, pool_plane, plan_planes, .mode = (form), .index_outs = 2)
+
+const cpu_kernel cpu_pool_kernels[] = {
+    ROW("max_pool2d", 2),
+    ROW("max_pool2d_with_indices", 2),
+    ROW("max_pool3d_with_indices", 3),
+    ROW("adaptive_max_pool2d", 2 | ADAPTIVE),
+    ROW("adaptive_max_pool3d", 3 | ADAPTIVE),
+    ROW("avg_pool2d", 2 | AVERAGE),
+    ROW("avg_pool3d", 3 | AVERAGE),
+    ROW("_adaptive_avg_pool2d", 2 | ADAPTIVE | AVERAGE),
+    ROW("_adaptive_avg_pool3d", 3 | ADAPTIVE | AVERAGE),
+    CPU_STAGED("max_pool2d_with_indices_backward", CPU_FLOAT_LANES, pass_gradient, plan_planes, .mode = 2,
+               .index_args = 1 << WINNERS_ARG, .check = check_winners),
+    {NULL},
+};
