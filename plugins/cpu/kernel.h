@@ -3,14 +3,12 @@
 #define ETD_CPU_KERNEL_H
 
 #include "common/value.h"
-
-/* The widest set that the machine has and ETD_ISA allows. */
-typedef enum cpu_isa { CPU_ISA_C, CPU_ISA_NEON, CPU_ISA_AVX2, CPU_ISA_AVX512 } cpu_isa;
+#include "cpu/isa.h"
 
 typedef struct cpu_call {
     const etd_node *node;
     const etd_host *host;
-    cpu_isa isa;
+    cpu_isa isa;          /* the widest that the machine has and ETD_ISA allows */
     const void *variant;  /* from the kernel's row */
     void *state;          /* `state_size` zeroed bytes that last as long as the node */
     size_t scratch_bytes; /* reshape() sets it */

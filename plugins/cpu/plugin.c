@@ -17,20 +17,6 @@ typedef struct cpu_step {
 static const char *const isa_names[] = {
     [CPU_ISA_C] = "c", [CPU_ISA_NEON] = "neon", [CPU_ISA_AVX2] = "avx2", [CPU_ISA_AVX512] = "avx512"};
 
-static bool machine_has(cpu_isa isa) {
-#if defined(__x86_64__)
-    if (isa == CPU_ISA_AVX2)
-        return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (isa == CPU_ISA_AVX512)
-        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-               __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-#elif defined(__aarch64__)
-    if (isa == CPU_ISA_NEON)
-        return true;
-#endif
-    return isa == CPU_ISA_C;
-}
-
 static etd_status choose_isa(cpu_isa *isa, etd_error *err) {
     const char *cap = getenv("ETD_ISA");
     int level = CPU_ISA_AVX512;
@@ -38,7 +24,7 @@ static etd_status choose_isa(cpu_isa *isa, etd_error *err) {
         level--;
     if (level < 0)
         return etd_fail(err, ETD_E_CONFIG, "ETD_ISA is '%s'; expected c, avx2, avx512 or neon", cap);
-    while (!machine_has((cpu_isa)level))
+    while (!cpu_machine_has((cpu_isa)level))
         level--;
     *isa = (cpu_isa)level;
     return ETD_OK;

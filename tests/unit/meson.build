@@ -10,3 +10,4 @@ foreach name, needs : unit_tests
       dependencies: [check, needs]),
     args: '--tap', protocol: 'tap', timeout: 300)
 endforeach
+subdir('tuned')

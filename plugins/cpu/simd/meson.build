@@ -2,6 +2,9 @@
 #   foreach set, flags : simd_sets
 #     libraries += static_library(NAME + set, sources, c_args: flags, pic: true, dependencies: plugin_api)
 simd_common = ['-ffp-contract=off']
+if get_option('optimization') == '3'
+  simd_common += '-O2' # The source is vectorized and unrolled already: more only adds size and compile time.
+endif
 simd_sets = {'c': simd_common}
 if host_machine.cpu_family() == 'x86_64'
   simd_sets += {

@@ -59,6 +59,12 @@
 #endif
 #endif
 
+#ifdef __clang__
+#define SIMD_NO_UNROLL _Pragma("nounroll")
+#else
+#define SIMD_NO_UNROLL _Pragma("GCC unroll 1")
+#endif
+
 typedef float vf __attribute__((vector_size(SIMD_LANES * 4)));
 typedef int32_t vi __attribute__((vector_size(SIMD_LANES * 4)));
 typedef uint32_t vu __attribute__((vector_size(SIMD_LANES * 4)));

@@ -1,0 +1,40 @@
+#ifndef ETD_CPU_TUNED_ACTIVATION_H
+#define ETD_CPU_TUNED_ACTIVATION_H
+
+#include "cpu/simd/simd.h"
+#include "cpu/tuned/op.h"
+
+typedef struct activation {
+    etd_activation kind;
+    float alpha, beta;
+} activation;
+
+/* From three arguments, beginning at `first`. */
+static inline activation activation_of(const etd_node *node, size_t first) {
+    return (activation){(etd_activation)etd_arg_int(node, first), (float)etd_arg_double(node, first + 1),
+                        (float)etd_arg_double(node, first + 2)};
+}
+
+/* Reads whole vectors, and writes `count` floats. `to` may be `from`. */
+#define activate SIMD_NAME(tuned_activate)
+void activate(const activation *act, const float *from, float *to, int64_t count);
+
+/* On values in registers. */
+SIMD_INLINE void activate_vectors(const activation *act, vf *values, int count) {
+    if (act->kind == ETD_ACT_CLAMP) {
+        SIMD_UNROLL
+        for (int i = 0; i < count; i++)
+            values[i] = vf_clamp(values[i], act->alpha, act->beta);
+    } else if (act->kind != ETD_ACT_NONE) {
+        float spilled[SIMD_REGISTERS * SIMD_LANES];
+        SIMD_UNROLL
+        for (int i = 0; i < count; i++)
+            vf_store(spilled + i * SIMD_LANES, values[i]);
+        activate(act, spilled, spilled, count * SIMD_LANES);
+        SIMD_UNROLL
+        for (int i = 0; i < count; i++)
+            values[i] = vf_load(spilled + i * SIMD_LANES);
+    }
+}
+
+#endif

@@ -1,0 +1,168 @@
+/* Depthwise convolution: each group has one input channel, so vectors run along the channels. */
+#include "cpu/tuned/conv.h"
+#include "cpu/tuned/parallel.h"
+
+enum { SPAN = 8, MOST_SLIDING_TAPS = 7 }; /* SPAN neighbouring outputs of a row are summed at once */
+
+typedef struct depthwise_plan {
+    float *weights; /* [vector of channels][tap][lane] */
+} depthwise_plan;
+
+typedef struct depthwise_job {
+    const conv_problem *problem;
+    const float *weights, *input;
+    int64_t channels;
+} depthwise_job;
+
+static double cost(const conv_problem *p) {
+    const weight_view *w = &p->weights;
+    if (p->transposed || w->inputs != 1 || w->groups == 1 || w->outputs >= GEMM_COLUMNS)
+        return INFINITY;
+    return 0; /* A matrix product with a depth of one is no match. */
+}
+
+static size_t plan_weights(void *state, const conv_problem *p) {
+    (void)state;
+    return float_bytes(round_up(p->weights.groups * p->weights.outputs, SIMD_LANES), p->y.taps * p->x.taps);
+}
+
+static etd_status pack(void *state, const conv_problem *p, float *memory, etd_error *err) {
+    (void)err;
+    const weight_view *w = &p->weights;
+    ((depthwise_plan *)state)->weights = memory;
+    memset(memory, 0, plan_weights(state, p));
+    for (int64_t c = 0; c < w->groups * w->outputs; c++) {
+        float *to = memory + c / SIMD_LANES * SIMD_LANES * w->taps_y * w->taps_x + c % SIMD_LANES;
+        for (int64_t y = 0; y < w->taps_y; y++) {
+            for (int64_t x = 0; x < w->taps_x; x++, to += SIMD_LANES)
+                *to = w->data[c * w->output_stride + y * w->y_stride + x * w->x_stride] *
+                      (w->scale ? w->scale[c] : 1);
+        }
+    }
+    return ETD_OK;
+}
+
+/* With several outputs to a group, the input's channels are first repeated to match. */
+static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_bytes, etd_error *err) {
+    (void)state, (void)err;
+    if (p->weights.outputs > 1)
+        *scratch_bytes = float_bytes(p->batch * p->y.in * p->x.in * p->weights.groups, p->weights.outputs);
+    return ETD_OK;
+}
+
+/* One row of the filter. Each input is loaded once, for all the outputs that it touches. Bit i of `inside`
+ * says whether input i of the span's window is in the image. */
+SIMD_INLINE void slide_row(int taps, int stride, vf *sums, const float *input, int64_t at, int64_t channels,
+                           const float *weights, uint32_t inside) {
+    vf w[MOST_SLIDING_TAPS];
+    SIMD_UNROLL
+    for (int tap = 0; tap < taps; tap++)
+        w[tap] = vf_load(weights + tap * SIMD_LANES);
+    SIMD_UNROLL
+    for (int i = 0; i < (SPAN - 1) * stride + taps; i++, at += channels) {
+        if (__builtin_expect(!(inside >> i & 1), 0))
+            continue;
+        vf x = vf_load(input + at);
+        SIMD_UNROLL
+        for (int tap = 0; tap < taps; tap++) {
+            if (i >= tap && (i - tap) % stride == 0 && (i - tap) / stride < SPAN)
+                sums[(i - tap) / stride] = vf_fma(x, w[tap], sums[(i - tap) / stride]);
+        }
+    }
+}
+
+/* The same for any filter. `row` is the image's row, and `start` the column under the first output's first
+ * tap. */
+SIMD_INLINE void gather_row(const window_axis *axis, vf *sums, const float *row, int64_t start,
+                            int64_t channels, const float *weights) {
+    for (int64_t tap = 0; tap < axis->taps; tap++) {
+        vf w = vf_load(weights + tap * SIMD_LANES);
+        SIMD_UNROLL
+        for (int i = 0; i < SPAN; i++) {
+            int64_t column = start + tap * axis->dilation + i * axis->stride;
+            if (column >= 0 && column < axis->in)
+                sums[i] = vf_fma(vf_load(row + column * channels), w, sums[i]);
+        }
+    }
+}
+
+SIMD_INLINE void finish_span(const conv_problem *p, vf *sums, int64_t pixel, int64_t count, int64_t c,
+                             int64_t channels) {
+    if (p->residual) {
+        SIMD_UNROLL
+        for (int i = 0; i < SPAN; i++) {
+            if (i < count)
+                sums[i] += vf_load(p->residual + (pixel + i) * channels + c);
+        }
+    }
+    activate_vectors(&p->act, sums, SPAN);
+    int64_t pitch = p->output_pitch;
+    float *out = p->output + pixel * pitch + c;
+    SIMD_UNROLL
+    for (int i = 0; i < SPAN; i++) {
+        if (i < count)
+            vf_store_first(out + i * pitch, sums[i], channels - c);
+    }
+}
+
+/* A row of the output. `taps` is 0 for any filter. */
+SIMD_INLINE void convolve_row(int taps, int stride, const depthwise_job *job, int64_t row) {
+    const conv_problem *p = job->problem;
+    int64_t channels = job->channels, width = p->x.in;
+    tap_range ys = taps_inside(&p->y, row % p->y.out);
+    for (int64_t x = 0; x < p->x.out; x += SPAN) {
+        int64_t start = x * p->x.stride - p->x.pad;
+        uint32_t inside = 0;
+        for (int i = 0; taps && i < (SPAN - 1) * stride + taps; i++)
+            inside |= (uint32_t)(start + i >= 0 && start + i < width) << i;
+        for (int64_t c = 0; c < channels; c += SIMD_LANES) {
+            vf sums[SPAN];
+            SIMD_UNROLL
+            for (int i = 0; i < SPAN; i++)
+                sums[i] = p->bias ? vf_load(p->bias + c) : vf_all(0);
+            const float *weights = job->weights + (c * p->y.taps + ys.first * SIMD_LANES) * p->x.taps;
+            for (int64_t y = 0; y < ys.count; y++, weights += p->x.taps * SIMD_LANES) {
+                int64_t in_row = row / p->y.out * p->y.in + ys.input + y * p->y.dilation;
+                const float *input = job->input + in_row * width * channels + c;
+                if (taps)
+                    slide_row(taps, stride, sums, input, start * channels, channels, weights, inside);
+                else
+                    gather_row(&p->x, sums, input, start, channels, weights);
+            }
+            finish_span(p, sums, row * p->x.out + x, p->x.out - x, c, channels);
+        }
+    }
+}
+
+#define EACH_FILTER(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1) X(0, 0)
+#define KERNEL(taps, stride)                                                                             \
+    static void convolve_##taps##_##stride(const void *job, int64_t first, int64_t end, size_t thread) { \
+        (void)thread;                                                                                    \
+        for (int64_t row = first; row < end; row++)                                                      \
+            convolve_row(taps, stride, job, row);                                                        \
+    }
+EACH_FILTER(KERNEL)
+
+static range_task *choose_kernel(const window_axis *x) {
+#define CHOOSE(width, step)                                            \
+    if (x->taps == (width) && x->stride == (step) && x->dilation == 1) \
+        return convolve_##width##_##step;
+    EACH_FILTER(CHOOSE)
+    return convolve_0_0;
+}
+
+static void run(const void *state, const conv_problem *p, float *scratch) {
+    int64_t repeats = p->weights.outputs;
+    depthwise_job job = {p, ((const depthwise_plan *)state)->weights, p->input, p->weights.groups * repeats};
+    if (repeats > 1) {
+        job.input = scratch;
+        for (int64_t i = 0; i < p->batch * p->y.in * p->x.in * p->weights.groups; i++) {
+            for (int64_t copy = 0; copy < repeats; copy++)
+                *scratch++ = p->input[i];
+        }
+    }
+    double row_cycles = (double)(p->x.out * job.channels) * (double)(p->y.taps * p->x.taps + 4) / SIMD_LANES;
+    run_ranges(p->host, p->batch * p->y.out, row_cycles, choose_kernel(&p->x), &job);
+}
+
+const conv_method conv_depthwise = {sizeof(depthwise_plan), cost, plan_weights, pack, reshape, run};

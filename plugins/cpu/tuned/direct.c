@@ -1,0 +1,289 @@
+/* Direct convolution, plain or transposed, as a matrix product that reads the image where it lies.
+ *
+ * Each axis of the output falls into runs: positions at which the same taps are inside the image. A run of
+ * rows by a run of columns, over the whole batch, is a region, and pixels are taken region by region. So
+ * padding needs no zeros and costs no arithmetic. */
+#include <stdlib.h>
+
+#include "cpu/tuned/conv.h"
+#include "cpu/tuned/parallel.h"
+
+enum {
+    MOST_BLOCK_PIXELS = 216,
+};
+static const int64_t DEEPEST_PRODUCT = 768; /* taps times channels in one pass */
+static const int64_t BLOCK_FLOATS =
+    50000; /* of the input, which stay in the level 2 cache while panels go by */
+
+typedef struct axis_run {
+    int64_t output, count;
+    tap_range taps; /* at its first output */
+} axis_run;
+
+typedef struct axis_plan {
+    axis_run *runs;
+    int64_t count, capacity;
+    int64_t output_step, input_step;  /* from one position of a run to the next */
+    int64_t tap_step, tap_input_step; /* from one of its taps to the next */
+    int64_t first_packed, packed;     /* the taps that the packed weights hold */
+} axis_plan;
+
+/* A task takes one block of pixels through one range of panels. */
+typedef struct direct_plan {
+    axis_plan y, x;
+    packed_weights weights;
+    int64_t pixels, blocks, ranges;
+} direct_plan;
+
+static tap_range taps_at(const window_axis *axis, bool transposed, int64_t output) {
+    if (!transposed)
+        return taps_inside(axis, output);
+    tap_range range = {0};
+    for (int64_t tap = axis->taps - 1; tap >= 0; tap--) {
+        int64_t spread = output + axis->pad - tap * axis->dilation;
+        if (spread >= 0 && spread % axis->stride == 0 && spread / axis->stride < axis->in)
+            range = (tap_range){tap, range.count + 1, spread / axis->stride};
+    }
+    return range;
+}
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    return b ? common_divisor(b, a % b) : a;
+}
+
+static void plan_steps(axis_plan *plan, const window_axis *axis, bool transposed) {
+    int64_t divisor = common_divisor(axis->stride, axis->dilation);
+    plan->output_step = transposed ? ETD_MIN(axis->stride, axis->out) : 1;
+    plan->input_step = transposed ? 1 : axis->stride;
+    /* A step beyond the filter or the image is never taken, and is cut so that its products stay small. */
+    plan->tap_step = transposed ? ETD_MIN(axis->stride / divisor, axis->taps) : 1;
+    plan->tap_input_step =
+        transposed ? -ETD_MIN(axis->dilation / divisor, axis->in) : ETD_MIN(axis->dilation, axis->in);
+}
+
+static etd_status plan_runs(axis_plan *plan, const window_axis *axis, bool transposed, etd_error *err) {
+    plan_steps(plan, axis, transposed);
+    plan->count = 0;
+    for (int64_t phase = 0; phase < plan->output_step; phase++) {
+        axis_run *run = NULL;
+        for (int64_t output = phase; output < axis->out; output += plan->output_step) {
+            tap_range taps = taps_at(axis, transposed, output);
+            if (run && run->taps.first == taps.first && run->taps.count == taps.count) {
+                run->count++;
+                continue;
+            }
+            if (plan->count == plan->capacity) {
+                axis_run *grown = realloc(plan->runs, (size_t)(2 * plan->capacity + 1) * sizeof *grown);
+                if (!grown)
+                    return etd_no_memory(err);
+                plan->runs = grown;
+                plan->capacity = 2 * plan->capacity + 1;
+            }
+            run = &plan->runs[plan->count++];
+            *run = (axis_run){output, 1, taps};
+        }
+    }
+    return ETD_OK;
+}
+
+/* Taps that no output will ever use are left out of the packed weights. */
+static void choose_taps(axis_plan *plan, const window_axis *axis, const conv_problem *p) {
+    int64_t first = 0, end = axis->taps;
+    if (p->fixed_shape && !p->transposed) {
+        int64_t last_start = (axis->out - 1) * axis->stride - axis->pad;
+        first = last_start < 0 ? divide_up(-last_start, axis->dilation) : 0;
+        end = ETD_MIN(end, divide_up(ETD_MAX(axis->in + axis->pad, 0), axis->dilation));
+    }
+    plan->first_packed = first < end ? first : 0;
+    plan->packed = ETD_MAX(end - first, 0);
+}
+
+static weight_view chosen_weights(const direct_plan *plan, const conv_problem *p) {
+    weight_view w = p->weights;
+    w.taps_y = plan->y.packed;
+    w.taps_x = plan->x.packed;
+    return w;
+}
+
+static size_t plan_weights(void *state, const conv_problem *p) {
+    direct_plan *plan = state;
+    choose_taps(&plan->y, &p->y, p);
+    choose_taps(&plan->x, &p->x, p);
+    weight_view w = chosen_weights(plan, p);
+    plan->weights = plan_packing(&w, ETD_MAX(DEEPEST_PRODUCT / ETD_MAX(w.taps_y * w.taps_x, 1), 96));
+    return packed_bytes(&plan->weights);
+}
+
+static etd_status pack(void *state, const conv_problem *p, float *memory, etd_error *err) {
+    (void)err;
+    direct_plan *plan = state;
+    weight_view w = chosen_weights(plan, p);
+    w.data += plan->y.first_packed * w.y_stride + plan->x.first_packed * w.x_stride;
+    plan->weights.data = memory;
+    pack_weights(p->host, &w, &plan->weights);
+    return ETD_OK;
+}
+
+/* The pairs of an output and a tap that meet the image, were the padding the same at both ends. */
+static double taps_met(const window_axis *axis, bool transposed) {
+    double all = (double)(transposed ? axis->in : axis->out) * (double)axis->taps, missed = 0;
+    for (int64_t output = 0; !transposed && output < axis->out && output * axis->stride < axis->pad; output++)
+        missed += (double)ETD_MIN(divide_up(axis->pad - output * axis->stride, axis->dilation), axis->taps);
+    return ETD_MAX(all - 2 * missed, (double)axis->out);
+}
+
+static double cost(const conv_problem *p) {
+    const weight_view *w = &p->weights;
+    double channels = (double)(w->groups * round_up(w->outputs, GEMM_COLUMNS / 2)) * (double)w->inputs;
+    double products = (double)p->batch * taps_met(&p->y, p->transposed) * taps_met(&p->x, p->transposed);
+    return channels * ETD_MAX(products / GEMM_RATE,
+                              ETD_MIN(products, (double)(w->taps_y * w->taps_x)) * CYCLES_PER_WEIGHT);
+}
+
+static void plan_tasks(direct_plan *plan, const conv_problem *p) {
+    const packed_weights *w = &plan->weights;
+    int64_t threads = (int64_t)p->host->threads, tasks = tasks_worth(p->host, cost(p));
+    int64_t spread = ETD_MIN(w->taps, 2 * ETD_MIN(plan->y.input_step, 4) * ETD_MIN(plan->x.input_step, 4));
+    int64_t block = BLOCK_FLOATS / (w->slice * ETD_MAX(spread, 1)) / GEMM_ROWS;
+    int64_t tiles = divide_up(plan->pixels, GEMM_ROWS);
+    plan->blocks = divide_up(tiles, ETD_MAX(ETD_MIN(block, MOST_BLOCK_PIXELS / GEMM_ROWS), 4));
+    plan->ranges = 1;
+    if (tasks == 1)
+        return;
+    /* Threads that share out the pixels each read all the weights, and the other way round. */
+    threads = ETD_MIN(threads, tasks);
+    bool weights_larger = w->panels * GEMM_COLUMNS * w->taps > plan->pixels;
+    bool panels_even = 8 * round_up(w->panels * plan->blocks, threads) <= 9 * w->panels * plan->blocks;
+    if (tiles < 2 * threads || (weights_larger && panels_even)) {
+        int64_t each = ETD_MIN(divide_up(tasks, threads * plan->blocks), w->panels / (4 * threads));
+        plan->ranges = ETD_MIN(threads * ETD_MAX(each, 1), w->panels);
+    } else {
+        int64_t blocks = ETD_MAX(plan->blocks, ETD_MIN(tasks, tiles / 12));
+        plan->blocks = ETD_MIN(round_up(ETD_MAX(blocks, 1), threads), tiles);
+    }
+}
+
+static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_bytes, etd_error *err) {
+    (void)scratch_bytes;
+    direct_plan *plan = state;
+    ETD_TRY(plan_runs(&plan->y, &p->y, p->transposed, err));
+    ETD_TRY(plan_runs(&plan->x, &p->x, p->transposed, err));
+    plan->pixels = p->batch * p->y.out * p->x.out;
+    plan_tasks(plan, p);
+    return ETD_OK;
+}
+
+/* Tiles for `count` of a region's pixels, from number `first` on. Returns the end of the tiles. */
+static gemm_tile *tile_region(const direct_plan *plan, const conv_problem *p, const axis_run *ys,
+                              const axis_run *xs, int64_t first, int64_t count, gemm_tile *tile) {
+    int64_t x = first % xs->count, y = first / xs->count % ys->count, image = first / xs->count / ys->count;
+    bool inside = ys->taps.count && xs->taps.count;
+    int64_t channels = inside ? p->weights.groups * p->weights.inputs : 0;
+    for (; count; count -= tile++->rows) {
+        tile->rows = gemm_tile_rows(count);
+        tile->taps_y = inside ? ys->taps.count : 0;
+        tile->taps_x = xs->taps.count;
+        tile->first_tap =
+            (ys->taps.first - plan->y.first_packed) * plan->x.packed + xs->taps.first - plan->x.first_packed;
+        for (int r = 0; r < tile->rows; r++) {
+            int64_t in_y = image * p->y.in + ys->taps.input + y * plan->y.input_step;
+            int64_t out_y = image * p->y.out + ys->output + y * plan->y.output_step;
+            tile->a[r] = inside ? (in_y * p->x.in + xs->taps.input + x * plan->x.input_step) * channels : 0;
+            tile->row[r] = out_y * p->x.out + xs->output + x * plan->x.output_step;
+            if (++x < xs->count)
+                continue;
+            x = 0;
+            if (++y == ys->count)
+                y = 0, image++;
+        }
+    }
+    return tile;
+}
+
+static int64_t tile_block(const direct_plan *plan, const conv_problem *p, int64_t block, gemm_tile *tiles) {
+    int64_t all = divide_up(plan->pixels, GEMM_ROWS),
+            first = share_start(all, plan->blocks, block) * GEMM_ROWS;
+    int64_t left = ETD_MIN(share_start(all, plan->blocks, block + 1) * GEMM_ROWS, plan->pixels) - first;
+    gemm_tile *end = tiles;
+    for (const axis_run *ys = plan->y.runs; left; ys++) {
+        if (first >= p->batch * ys->count * p->x.out) {
+            first -= p->batch * ys->count * p->x.out;
+            continue;
+        }
+        for (const axis_run *xs = plan->x.runs; left && xs < plan->x.runs + plan->x.count; xs++) {
+            int64_t size = p->batch * ys->count * xs->count, taken = ETD_MIN(size - first, left);
+            if (taken > 0) {
+                end = tile_region(plan, p, ys, xs, first, taken, end);
+                left -= taken;
+            }
+            first = ETD_MAX(first - size, 0);
+        }
+    }
+    return end - tiles;
+}
+
+typedef struct direct_job {
+    const direct_plan *plan;
+    const conv_problem *problem;
+} direct_job;
+
+static void run_task(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const direct_plan *plan = ((const direct_job *)context)->plan;
+    const conv_problem *p = ((const direct_job *)context)->problem;
+    const packed_weights *w = &plan->weights;
+    int64_t range = (int64_t)task / plan->blocks, block = (int64_t)task % plan->blocks;
+    int64_t first = share_start(w->panels, plan->ranges, range),
+            end = share_start(w->panels, plan->ranges, range + 1);
+    gemm_tile tiles[MOST_BLOCK_PIXELS];
+    int64_t count = tile_block(plan, p, block, tiles);
+
+    int64_t channels = p->weights.groups * w->inputs, outputs = p->weights.outputs;
+    gemm_pass pass = {.b_pitch = GEMM_COLUMNS,
+                      .a_step_y = plan->y.tap_input_step * p->x.in * channels,
+                      .a_step_x = plan->x.tap_input_step * channels,
+                      .tap_step_y = plan->y.tap_step * plan->x.packed,
+                      .tap_step_x = plan->x.tap_step,
+                      .c_pitch = p->output_pitch};
+    for (int64_t slice = 0; slice < w->slices; slice++) {
+        bool last = slice == w->slices - 1;
+        pass.depth = slice_depth(w, slice);
+        pass.addend_pitch = slice ? p->output_pitch : p->weights.groups * outputs;
+        pass.act = last ? p->act : (activation){ETD_ACT_NONE};
+        for (int64_t panel = first; panel < end; panel++) {
+            int64_t group = panel / w->group_panels, within = panel % w->group_panels * GEMM_COLUMNS;
+            int64_t column = group * outputs + within;
+            pass.a = p->input + group * w->inputs + slice * w->slice;
+            pass.b = panel_data(w, slice, panel);
+            pass.c = p->output + column;
+            pass.columns = outputs - within;
+            pass.bias = last && p->bias ? p->bias + column : NULL;
+            pass.addend = slice ? pass.c : p->residual ? p->residual + column : NULL;
+
+            /* After its last panel a thread most likely takes the next task. */
+            int64_t next_slice = slice, next_panel = panel + 1;
+            if (next_panel == end) {
+                next_slice = last ? 0 : slice + 1;
+                next_panel = last && block == plan->blocks - 1 ? end : first;
+            }
+            pass.upcoming = panel_data(w, next_slice, next_panel);
+            pass.upcoming_floats = next_panel < w->panels ? panel_floats(w, next_slice) : 0;
+            pass.a_advance = (next_slice - slice) * w->slice;
+            gemm_run(&pass, tiles, count);
+        }
+    }
+}
+
+static void run(const void *state, const conv_problem *p, float *scratch) {
+    (void)scratch;
+    const direct_plan *plan = state;
+    run_tasks(p->host, plan->ranges * plan->blocks, run_task, &(direct_job){plan, p});
+}
+
+static void release(void *state) {
+    direct_plan *plan = state;
+    free(plan->y.runs);
+    free(plan->x.runs);
+}
+
+const conv_method conv_direct = {sizeof(direct_plan), cost, plan_weights, pack, reshape, run, release};

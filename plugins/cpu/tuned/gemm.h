@@ -1,0 +1,57 @@
+/* The matrix product under every convolution, linear layer and attention.
+ *
+ * B is cut into panels of GEMM_COLUMNS columns. A is never copied: a tile points at up to GEMM_ROWS of its
+ * rows, and for a convolution says which taps of the filter fall inside the image at all of those rows. */
+#ifndef ETD_CPU_TUNED_GEMM_H
+#define ETD_CPU_TUNED_GEMM_H
+
+#include "cpu/tuned/activation.h"
+
+enum {
+    GEMM_ROWS = SIMD_LANES == 16 ? 8 : 6,
+    GEMM_VECTORS = SIMD_LANES == 4 && SIMD_REGISTERS == 32 ? 4 : 2,
+    GEMM_COLUMNS = GEMM_VECTORS * SIMD_LANES,
+    CACHE_LINE = 64,
+    LINE_FLOATS = CACHE_LINE / sizeof(float),
+    /* The multiply-adds of a cycle. */
+    GEMM_RATE = 2 * SIMD_LANES,
+};
+
+typedef struct gemm_tile {
+    int64_t a[GEMM_ROWS];   /* where each row begins in A, at the first tap */
+    int64_t row[GEMM_ROWS]; /* which row of C it makes */
+    int64_t first_tap, taps_y, taps_x;
+    int rows;
+} gemm_tile;
+
+/* One panel's share: C = activation(A B + bias + addend). Distances count floats. */
+typedef struct gemm_pass {
+    const float *a, *b;
+    int64_t depth;   /* of each tap */
+    int64_t b_pitch; /* between B's rows; each tap has `depth` of them */
+    int64_t a_step_y, a_step_x, tap_step_y, tap_step_x;
+    float *c;
+    const float *bias, *addend; /* either may be NULL, and the addend may be C */
+    int64_t c_pitch, addend_pitch;
+    int64_t columns; /* any above GEMM_COLUMNS are left alone */
+    activation act;
+
+    /* What to fetch into the cache meanwhile: the next pass's weights, and how far its A is from this one. */
+    const float *upcoming;
+    int64_t upcoming_floats, a_advance;
+} gemm_pass;
+
+#define gemm_run SIMD_NAME(tuned_gemm_run)
+void gemm_run(const gemm_pass *pass, const gemm_tile *tiles, int64_t count);
+
+/* Tiles for a plain matrix, whose row i makes row i of C. Returns their number: rows / GEMM_ROWS, rounded up.
+ */
+#define gemm_plain_tiles SIMD_NAME(tuned_gemm_plain_tiles)
+int64_t gemm_plain_tiles(gemm_tile *tiles, int64_t rows, int64_t pitch);
+
+/* The rows of the next tile, out of `left`. The last two share what remains, as a short tile is slow. */
+static inline int gemm_tile_rows(int64_t left) {
+    return (int)(left <= GEMM_ROWS ? left : left < 2 * GEMM_ROWS ? (left + 1) / 2 : GEMM_ROWS);
+}
+
+#endif

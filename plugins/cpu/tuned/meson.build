@@ -1,0 +1,28 @@
+tuned_vector_sources = files(
+  'activation.c',
+  'attention.c',
+  'conv.c',
+  'depthwise.c',
+  'direct.c',
+  'elementwise.c',
+  'gemm.c',
+  'matmul.c',
+  'mean.c',
+  'norm.c',
+  'pack.c',
+  'pool.c',
+  'resize.c',
+  'rope.c',
+  'softmax.c',
+  'winograd.c',
+  'winograd_forms.c',
+)
+tuned_table = static_library('tuned', 'table.c', 'widen.c', pic: true, dependencies: plugin_api)
+cpu_libraries += tuned_table
+
+tuned_sets = {}
+foreach set, flags : simd_sets
+  tuned_sets += {set: static_library('tuned-' + set, tuned_vector_sources,
+    c_args: flags, pic: true, dependencies: plugin_api)}
+  cpu_libraries += tuned_sets[set]
+endforeach

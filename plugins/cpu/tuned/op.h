@@ -1,0 +1,80 @@
+/* A tuned operator sees only float32: table.c widens half-precision tensors around it. The operators
+ * are compiled once for each instruction set. */
+#ifndef ETD_CPU_TUNED_OP_H
+#define ETD_CPU_TUNED_OP_H
+
+#include "common/value.h"
+#include "cpu/simd/sets.h"
+#include "etd_fused.h"
+
+typedef struct tuned_call {
+    const etd_node *node;
+    const etd_host *host;
+    void *state;          /* `state_size` zeroed bytes */
+    size_t scratch_bytes; /* reshape() sets it */
+    void *scratch;        /* with a tensor's slack */
+    uint32_t copied;      /* prepare() sets a bit for each constant argument that it will not read again */
+} tuned_call;
+
+/* Only run() is required. Neither it nor reshape() is called while the output is empty. */
+typedef struct tuned_op {
+    void (*run)(const tuned_call *call);
+    etd_status (*prepare)(tuned_call *call, etd_error *err);
+    etd_status (*reshape)(tuned_call *call, etd_error *err);
+    void (*release)(void *state);
+    size_t state_size;
+} tuned_op;
+
+#define TUNED_OP(id, ...) SIMD_DECLARE(extern const tuned_op, tuned_##id);
+#include "cpu/tuned/ops.def"
+#undef TUNED_OP
+
+/* NULL where an optional tensor is none. */
+static inline const float *arg_floats(const etd_node *node, size_t index) {
+    return etd_is_tensor(node->args[index]) ? node->args[index]->tensor.data : NULL;
+}
+
+/* The distance between rows of an output that may be pitched. */
+static inline int64_t row_pitch(const etd_tensor *t) {
+    return t->rank > 1 ? t->strides[t->rank - 2] : etd_last_size(t);
+}
+
+/* The stride of `t` along an axis of the `rank` axes that it broadcasts to. */
+static inline int64_t broadcast_stride(const etd_tensor *t, int rank, int axis) {
+    axis -= rank - t->rank;
+    return axis < 0 || t->shape[axis] == 1 ? 0 : t->strides[axis];
+}
+
+/* Where `t` has the element that broadcasts to number `index` of the first `axes` axes of `whole`. */
+static inline int64_t broadcast_offset(const etd_tensor *t, const etd_tensor *whole, int axes,
+                                       int64_t index) {
+    int64_t offset = 0;
+    for (int axis = axes - 1; axis >= 0 && index; axis--) {
+        offset += index % whole->shape[axis] * broadcast_stride(t, whole->rank, axis);
+        index /= whole->shape[axis];
+    }
+    return offset;
+}
+
+/* For n >= 0. */
+static inline int64_t divide_up(int64_t n, int64_t step) {
+    return n / step + (n % step != 0);
+}
+
+static inline int64_t round_up(int64_t n, int64_t step) {
+    return divide_up(n, step) * step;
+}
+
+/* Where part number `part` begins, when `total` is cut into `parts` nearly equal ones. */
+static inline int64_t share_start(int64_t total, int64_t parts, int64_t part) {
+    return total / parts * part + ETD_MIN(part, total % parts);
+}
+
+/* The bytes of `count` times `each` floats. Where that overflows, a size that no allocation will get. */
+static inline size_t float_bytes(int64_t count, int64_t each) {
+    int64_t floats;
+    bool fits = etd_int_mul(count, each, &floats) && (uint64_t)floats < SIZE_MAX / 64;
+    return fits ? (size_t)floats * sizeof(float) : SIZE_MAX / 16;
+}
+
+#endif

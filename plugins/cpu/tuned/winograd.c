@@ -1,0 +1,334 @@
+/* Winograd's convolution. The output is cut into tiles, the tiles' inputs are transformed, each of a tile's
+ * products becomes one matrix product over the channels, and the results are transformed back.
+ *
+ * Transformed weights are up to seven times as large. Only small ones are kept so. Large ones stay as taps
+ * and are transformed on their way through the cache in each run, which is faster than reading them from
+ * memory. */
+#include <stdlib.h>
+
+#include "cpu/tuned/conv.h"
+#include "cpu/tuned/parallel.h"
+#include "cpu/tuned/winograd.h"
+
+enum { MOST_BLOCK_TILES = 96 };
+static const int64_t MOST_KEPT_FLOATS = 300000;
+static const int64_t KEPT_BLOCK_TILES = 24;
+static const int64_t FLY_BLOCK_TILES = 72;
+static const int64_t FLY_SLICE = 64;
+
+/* A dilated axis is `dilation` interleaved plain ones, so neighbouring tiles begin one output apart. */
+typedef struct tiled_axis {
+    window_axis window;
+    int64_t points, outputs; /* of a tile */
+    int64_t tiles;
+    int64_t in_step, out_step; /* in pixels */
+} tiled_axis;
+
+typedef struct winograd_plan {
+    const winograd_form *form;
+    tiled_axis y, x; /* a filter of one column is turned to lie along x */
+    int64_t products, tiles;
+    packed_weights taps;
+    float *kept; /* [panel][slice][product][slice depth * GEMM_COLUMNS + skew], or NULL */
+    bool keep;
+
+    /* A task takes a block of tiles through a range of panels. With one range it transforms its own input;
+     * with several, all blocks' inputs are transformed beforehand. */
+    int64_t blocks, ranges;
+    int64_t slice_pitch;            /* of a tile, in the transformed input */
+    int64_t input_pitch, sum_pitch; /* from one product to the next */
+    int64_t block_floats, thread_floats;
+} winograd_plan;
+
+static tiled_axis tile_axis(const window_axis *window, int points, int64_t in_step, int64_t out_step) {
+    tiled_axis axis = {*window, points, points - window->taps + 1, 0, in_step, out_step};
+    if (points == 1)
+        axis.window.dilation = 1;
+    int64_t dilation = axis.window.dilation, span = axis.outputs * dilation;
+    axis.tiles = window->out / span * dilation + ETD_MIN(window->out % span, dilation);
+    return axis;
+}
+
+static int64_t tile_start(const tiled_axis *axis, int64_t tile) {
+    int64_t dilation = axis->window.dilation;
+    return tile / dilation * axis->outputs * dilation + tile % dilation;
+}
+
+static void plan_tiles(winograd_plan *plan, const conv_problem *p) {
+    const winograd_form *form = plan->form;
+    tiled_axis y = tile_axis(&p->y, p->y.taps > 1 ? form->points : 1, p->x.in, p->x.out);
+    tiled_axis x = tile_axis(&p->x, p->x.taps > 1 ? form->points : 1, 1, 1);
+    plan->y = x.points > 1 ? y : x;
+    plan->x = x.points > 1 ? x : y;
+    plan->products = y.points * x.points;
+    plan->tiles = p->batch * y.tiles * x.tiles;
+}
+
+static bool form_fits(const winograd_form *form, const conv_problem *p) {
+    int64_t longer = ETD_MAX(p->y.taps, p->x.taps), shorter = ETD_MIN(p->y.taps, p->x.taps);
+    return longer == form->taps && shorter == (form->square ? longer : 1);
+}
+
+static double form_cost(winograd_plan *plan, const conv_problem *p) {
+    plan_tiles(plan, p);
+    double inputs = (double)p->weights.inputs,
+           outputs = (double)round_up(p->weights.outputs, GEMM_COLUMNS / 2);
+    double tiles = (double)plan->tiles, weights = (double)plan->products * inputs * outputs;
+    plan->keep = weights <= MOST_KEPT_FLOATS && plan->tiles > MOST_BLOCK_TILES;
+    double multiplying = weights * ETD_MAX(tiles, 4) / GEMM_RATE * 1.05;
+    double transforming = tiles * (double)plan->products * (inputs + outputs) * 4 / SIMD_LANES;
+    double preparing = plan->keep
+                           ? weights * CYCLES_PER_WEIGHT / 2
+                           : weights * (double)divide_up(plan->tiles, FLY_BLOCK_TILES) * 2 / SIMD_LANES;
+    double cycles = multiplying + transforming + preparing;
+    /* The largest forms round about five times worse, which is worth it only for a real gain. */
+    bool rough = plan->products >= WINOGRAD_MOST_PRODUCTS || plan->form->points == WINOGRAD_MOST_POINTS;
+    return cycles + (rough ? cycles * 0.03 + 100000 : 20000);
+}
+
+static double choose_form(winograd_plan *best, const conv_problem *p) {
+    double lowest = INFINITY;
+    if (!p->fixed_weights || p->transposed || p->weights.groups != 1 || p->y.stride != 1 ||
+        p->x.stride != 1 || p->weights.inputs < SIMD_LANES || p->y.dilation > p->y.in ||
+        p->x.dilation > p->x.in)
+        return lowest;
+    for (const winograd_form *form = winograd_forms; form->taps; form++) {
+        winograd_plan plan = {.form = form};
+        double cycles = form_fits(form, p) ? form_cost(&plan, p) : INFINITY;
+        if (cycles < lowest) {
+            lowest = cycles;
+            *best = plan;
+        }
+    }
+    return lowest;
+}
+
+static double cost(const conv_problem *p) {
+    winograd_plan plan;
+    return choose_form(&plan, p);
+}
+
+static int64_t product_floats(const winograd_plan *plan, int64_t slice) {
+    return slice_depth(&plan->taps, slice) * GEMM_COLUMNS + WINOGRAD_SKEW;
+}
+
+static int64_t kept_offset(const winograd_plan *plan, int64_t slice, int64_t panel) {
+    int64_t panel_size = plan->taps.inputs * GEMM_COLUMNS + plan->taps.slices * WINOGRAD_SKEW;
+    return (panel * panel_size + slice * product_floats(plan, 0)) * plan->products;
+}
+
+static size_t plan_weights(void *state, const conv_problem *p) {
+    winograd_plan *plan = state;
+    choose_form(plan, p);
+    plan->taps = plan_packing(&p->weights, plan->keep ? 256 : FLY_SLICE);
+    return plan->keep ? float_bytes(kept_offset(plan, 0, plan->taps.panels), 1) : packed_bytes(&plan->taps);
+}
+
+static etd_status pack(void *state, const conv_problem *p, float *memory, etd_error *err) {
+    winograd_plan *plan = state;
+    packed_weights *taps = &plan->taps;
+    taps->data = plan->keep ? malloc(packed_bytes(taps)) : memory;
+    if (!taps->data)
+        return etd_no_memory(err);
+    pack_weights(p->host, &p->weights, taps);
+    if (!plan->keep)
+        return ETD_OK;
+    plan->kept = memory;
+    for (int64_t panel = 0; panel < taps->panels; panel++) {
+        for (int64_t slice = 0; slice < taps->slices; slice++) {
+            for (int row = 0; row < plan->y.points;
+                 row++, memory += plan->x.points * product_floats(plan, slice))
+                plan->form->weights(panel_data(taps, slice, panel), slice_depth(taps, slice) * GEMM_COLUMNS,
+                                    row, memory);
+        }
+    }
+    free(taps->data);
+    taps->data = NULL;
+    return ETD_OK;
+}
+
+/* Blocks are whole tiles of the matrix product. */
+static int64_t block_start(const winograd_plan *plan, int64_t block) {
+    return ETD_MIN(share_start(divide_up(plan->tiles, GEMM_ROWS), plan->blocks, block) * GEMM_ROWS,
+                   plan->tiles);
+}
+
+/* The scratch holds a pixel of zeros, then the blocks' inputs, then each thread's sums and weights. */
+static int64_t zero_floats(const winograd_plan *plan) {
+    return round_up(plan->taps.inputs, LINE_FLOATS);
+}
+
+static int64_t input_floats(const winograd_plan *plan, const etd_host *host) {
+    return (plan->ranges > 1 ? plan->blocks : (int64_t)host->threads) * plan->block_floats;
+}
+
+static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_bytes, etd_error *err) {
+    (void)err;
+    winograd_plan *plan = state;
+    plan_tiles(plan, p);
+    int64_t threads = (int64_t)p->host->threads, rows = divide_up(plan->tiles, GEMM_ROWS);
+    plan->blocks = divide_up(rows, (plan->keep ? KEPT_BLOCK_TILES : FLY_BLOCK_TILES) / GEMM_ROWS);
+    plan->ranges = 1;
+    if (plan->blocks >= threads || plan->taps.panels == 1)
+        plan->blocks = ETD_MIN(round_up(plan->blocks, threads), rows);
+    else
+        plan->ranges = plan->taps.panels;
+
+    int64_t block_tiles = block_start(plan, 1);
+    plan->slice_pitch = round_up(plan->taps.slice, LINE_FLOATS);
+    plan->input_pitch = (block_tiles * plan->slice_pitch) | WINOGRAD_SKEW;
+    plan->sum_pitch = round_up(block_tiles * GEMM_COLUMNS, LINE_FLOATS) | WINOGRAD_SKEW;
+    plan->block_floats = plan->taps.slices * plan->products * plan->input_pitch;
+    plan->thread_floats =
+        plan->products * plan->sum_pitch + (plan->keep ? 0 : plan->x.points * product_floats(plan, 0));
+    *scratch_bytes =
+        float_bytes(zero_floats(plan) + input_floats(plan, p->host) + threads * plan->thread_floats, 1);
+    return ETD_OK;
+}
+
+typedef struct winograd_job {
+    const winograd_plan *plan;
+    const conv_problem *problem;
+    float *zeros, *inputs, *threads;
+} winograd_job;
+
+typedef struct tile_place {
+    int64_t image, y, x; /* of its first output */
+} tile_place;
+
+/* Tiles follow each other along the image's rows. */
+static tile_place place_of(const winograd_plan *plan, int64_t tile) {
+    const tiled_axis *y = &plan->y, *x = &plan->x;
+    int64_t image = tile / (y->tiles * x->tiles), within = tile % (y->tiles * x->tiles);
+    if (x->out_step == 1)
+        return (tile_place){image, tile_start(y, within / x->tiles), tile_start(x, within % x->tiles)};
+    return (tile_place){image, tile_start(y, within % y->tiles), tile_start(x, within / y->tiles)};
+}
+
+static void transform_tile(const winograd_job *job, int64_t tile, float *to) {
+    const winograd_plan *plan = job->plan;
+    const window_axis *ys = &plan->y.window, *xs = &plan->x.window;
+    tile_place place = place_of(plan, tile);
+    const float *pixels[WINOGRAD_MOST_PRODUCTS], **pixel = pixels;
+    for (int64_t i = 0, y = place.y - ys->pad; i < plan->y.points; i++, y += ys->dilation) {
+        for (int64_t j = 0, x = place.x - xs->pad; j < plan->x.points; j++, x += xs->dilation) {
+            bool inside = y >= 0 && y < ys->in && x >= 0 && x < xs->in;
+            int64_t index = place.image * ys->in * xs->in + y * plan->y.in_step + x * plan->x.in_step;
+            *pixel++ = inside ? job->problem->input + index * plan->taps.inputs : job->zeros;
+        }
+    }
+    for (int64_t slice = 0; slice < plan->taps.slices; slice++)
+        plan->form->input(pixels, slice * plan->taps.slice, slice_depth(&plan->taps, slice),
+                          to + slice * plan->products * plan->input_pitch, plan->input_pitch);
+}
+
+static void transform_shared(const void *context, int64_t first, int64_t end, size_t thread) {
+    (void)thread;
+    const winograd_job *job = context;
+    const winograd_plan *plan = job->plan;
+    for (int64_t tile = first, block = 0; tile < end; tile++) {
+        while (block_start(plan, block + 1) <= tile)
+            block++;
+        transform_tile(job, tile,
+                       job->inputs + block * plan->block_floats +
+                           (tile - block_start(plan, block)) * plan->slice_pitch);
+    }
+}
+
+/* All products of a block, for one panel. */
+static void multiply_panel(const winograd_plan *plan, const gemm_tile *tiles, int64_t count,
+                           const float *input, int64_t panel, int64_t columns, float *sums) {
+    const packed_weights *taps = &plan->taps;
+    float *fresh = sums + plan->products * plan->sum_pitch;
+    gemm_pass pass = {.a = input,
+                      .b_pitch = GEMM_COLUMNS,
+                      .c_pitch = GEMM_COLUMNS,
+                      .addend_pitch = GEMM_COLUMNS,
+                      .columns = round_up(columns, GEMM_COLUMNS / 2),
+                      .a_advance = plan->input_pitch};
+    for (int64_t slice = 0; slice < taps->slices; slice++) {
+        int64_t size = product_floats(plan, slice);
+        int64_t next_slice = (slice + 1) % taps->slices, next_panel = (panel + !next_slice) % taps->panels;
+        pass.depth = slice_depth(taps, slice);
+        pass.c = sums;
+        if (plan->kept) {
+            pass.upcoming = plan->kept + kept_offset(plan, slice, panel);
+            pass.upcoming_floats = size;
+        } else {
+            pass.upcoming = panel_data(taps, next_slice, next_panel);
+            pass.upcoming_floats = round_up(panel_floats(taps, next_slice) / plan->products, LINE_FLOATS);
+        }
+        for (int row = 0; row < plan->y.points; row++) {
+            if (!plan->kept)
+                plan->form->weights(panel_data(taps, slice, panel), pass.depth * GEMM_COLUMNS, row, fresh);
+            for (int64_t point = 0; point < plan->x.points; point++) {
+                pass.b = plan->kept ? pass.upcoming : fresh + point * size;
+                pass.addend = slice ? pass.c : NULL;
+                pass.upcoming += plan->kept ? size : 0;
+                gemm_run(&pass, tiles, count);
+                pass.upcoming += plan->kept ? 0 : pass.upcoming_floats;
+                pass.a += plan->input_pitch;
+                pass.c += plan->sum_pitch;
+            }
+        }
+    }
+}
+
+static void store_panel(const winograd_job *job, const tile_place *places, int64_t count, int64_t column,
+                        const float *sums) {
+    const winograd_plan *plan = job->plan;
+    const conv_problem *p = job->problem;
+    const window_axis *ys = &plan->y.window, *xs = &plan->x.window;
+    winograd_output out = {.bias = p->bias ? p->bias + column : NULL,
+                           .step_y = plan->y.out_step * ys->dilation,
+                           .step_x = plan->x.out_step * xs->dilation,
+                           .output_pitch = p->output_pitch,
+                           .residual_pitch = p->weights.outputs,
+                           .channels = p->weights.outputs - column,
+                           .act = &p->act};
+    for (const tile_place *place = places; place < places + count; place++, sums += GEMM_COLUMNS) {
+        int64_t pixel =
+            place->image * ys->out * xs->out + place->y * plan->y.out_step + place->x * plan->x.out_step;
+        out.output = p->output + pixel * out.output_pitch + column;
+        out.residual = p->residual ? p->residual + pixel * out.residual_pitch + column : NULL;
+        out.rows = divide_up(ys->out - place->y, ys->dilation);
+        out.columns = divide_up(xs->out - place->x, xs->dilation);
+        plan->form->output(sums, plan->sum_pitch, &out);
+    }
+}
+
+static void run_task(void *context, size_t task, size_t thread) {
+    const winograd_job *job = context;
+    const winograd_plan *plan = job->plan;
+    int64_t range = (int64_t)task / plan->blocks, block = (int64_t)task % plan->blocks;
+    int64_t first = block_start(plan, block), count = block_start(plan, block + 1) - first;
+    float *input = job->inputs + (plan->ranges > 1 ? block : (int64_t)thread) * plan->block_floats;
+    float *sums = job->threads + (int64_t)thread * plan->thread_floats;
+    tile_place places[MOST_BLOCK_TILES];
+    for (int64_t i = 0; i < count; i++) {
+        places[i] = place_of(plan, first + i);
+        if (plan->ranges == 1)
+            transform_tile(job, first + i, input + i * plan->slice_pitch);
+    }
+    gemm_tile tiles[MOST_BLOCK_TILES / GEMM_ROWS];
+    int64_t tile_count = gemm_plain_tiles(tiles, count, plan->slice_pitch);
+    for (int64_t panel = share_start(plan->taps.panels, plan->ranges, range);
+         panel < share_start(plan->taps.panels, plan->ranges, range + 1); panel++) {
+        int64_t column = panel * GEMM_COLUMNS;
+        multiply_panel(plan, tiles, tile_count, input, panel, job->problem->weights.outputs - column, sums);
+        store_panel(job, places, count, column, sums);
+    }
+}
+
+static void run(const void *state, const conv_problem *p, float *scratch) {
+    const winograd_plan *plan = state;
+    winograd_job job = {plan, p, scratch, scratch + zero_floats(plan)};
+    job.threads = job.inputs + input_floats(plan, p->host);
+    memset(job.zeros, 0, float_bytes(zero_floats(plan), 1));
+    if (plan->ranges > 1)
+        run_ranges(p->host, plan->tiles, (double)(plan->products * plan->taps.inputs) * 4 / SIMD_LANES,
+                   transform_shared, &job);
+    run_tasks(p->host, plan->ranges * plan->blocks, run_task, &job);
+}
+
+const conv_method conv_winograd = {sizeof(winograd_plan), cost, plan_weights, pack, reshape, run};

@@ -1,0 +1,42 @@
+/* The transforms of Winograd's convolution, F(m, r): m outputs of an r-tap filter from m + r - 1 products,
+ * along one axis or both. */
+#ifndef ETD_CPU_TUNED_WINOGRAD_H
+#define ETD_CPU_TUNED_WINOGRAD_H
+
+#include "cpu/tuned/gemm.h"
+
+enum {
+    WINOGRAD_MOST_POINTS = 12,
+    WINOGRAD_MOST_PRODUCTS = 64,
+    /* Floats left between the matrices of two products, which would otherwise share their cache sets. */
+    WINOGRAD_SKEW = LINE_FLOATS,
+};
+
+/* A tile's outputs in one panel. */
+typedef struct winograd_output {
+    float *output;
+    const float *residual, *bias;         /* either may be NULL */
+    int64_t step_y, step_x;               /* in pixels */
+    int64_t output_pitch, residual_pitch; /* of a pixel */
+    int64_t rows, columns, channels;      /* that exist; they may be more than the tile has */
+    const activation *act;
+} winograd_output;
+
+/* A tile has `points` products along x, and as many rows of them if the form is square, or else one row. */
+typedef struct winograd_form {
+    int taps, points;
+    bool square;
+    /* Makes row `row` of a panel's products' weights, [point][floats + skew], from its taps, [tap][floats].
+     */
+    void (*weights)(const float *taps, int64_t floats, int row, float *to);
+    /* Transforms channels [first, first + count) of the tile's pixels. Products are `pitch` apart, and whole
+     * vectors are written. */
+    void (*input)(const float *const *pixels, int64_t first, int64_t count, float *to, int64_t pitch);
+    void (*output)(const float *products, int64_t pitch, const winograd_output *out);
+} winograd_form;
+
+/* It ends in a row with no taps. */
+#define winograd_forms SIMD_NAME(tuned_winograd_forms)
+extern const winograd_form winograd_forms[];
+
+#endif

@@ -1,0 +1,245 @@
+/* Toom-Cook transforms for the points 0, +p and -p for each of a few p, and infinity, in that order.
+ *
+ * With N(x) the product of (x^2 - p^2) over the pairs, filter and image are evaluated as polynomials: the
+ * weights at each point, and the input against x N(x) less that point's root. Each point's divisor is left
+ * to the output transform, where it costs nothing. All coefficients fold at compile time. */
+#include "cpu/tuned/winograd.h"
+
+enum { MOST_PAIRS = WINOGRAD_MOST_POINTS / 2 - 1, MOST_TAPS = 7, MOST_SQUARE_POINTS = 8 };
+
+/* For each number of pairs, points that were found to give small rounding errors. */
+static const double pair_points[MOST_PAIRS + 1][MOST_PAIRS] = {
+    [1] = {1},
+    [2] = {0.6875, 1.5},
+    [3] = {1, 2, 0.5},
+    [4] = {0.4375, 0.8125, 1.25, 2.25},
+    [5] = {1, 0.375, 0.6875, 1.5, 2.75},
+};
+
+SIMD_INLINE double point_power(int pairs, int pair, int power) {
+    double result = 1;
+    SIMD_UNROLL
+    for (int i = 0; i < WINOGRAD_MOST_POINTS; i++)
+        result *= i < power ? pair_points[pairs][pair] : 1;
+    return result;
+}
+
+/* The coefficient of x^(2 power) in N(x), with the factor of pair `without` left out; -1 for none. */
+SIMD_INLINE double coefficient(int pairs, int without, int power) {
+    double terms[MOST_PAIRS + 1] = {1};
+    SIMD_UNROLL
+    for (int pair = 0; pair < MOST_PAIRS; pair++) {
+        if (pair >= pairs || pair == without)
+            continue;
+        double square = pair_points[pairs][pair] * pair_points[pairs][pair];
+        SIMD_UNROLL
+        for (int i = MOST_PAIRS; i >= 0; i--)
+            terms[i] = (i ? terms[i - 1] : 0) - square * terms[i];
+    }
+    return terms[power];
+}
+
+/* The product of the distances from either of a pair's points to all other finite ones. */
+SIMD_INLINE double divisor(int pairs, int pair) {
+    double square = pair_points[pairs][pair] * pair_points[pairs][pair], result = 2 * square;
+    SIMD_UNROLL
+    for (int other = 0; other < MOST_PAIRS; other++) {
+        if (other < pairs && other != pair)
+            result *= square - pair_points[pairs][other] * pair_points[pairs][other];
+    }
+    return result;
+}
+
+/* sum + x * factor. Some processors have adders beside their multipliers. */
+SIMD_INLINE vf add_times(vf sum, vf x, double factor) {
+    return factor == 1 ? sum + x : factor == -1 ? sum - x : vf_fma(x, vf_all((float)factor), sum);
+}
+
+SIMD_INLINE void transform_weights(int pairs, int taps, const vf *g, vf *u) {
+    u[0] = g[0];
+    u[2 * pairs + 1] = g[taps - 1];
+    SIMD_UNROLL
+    for (int pair = 0; pair < pairs; pair++) {
+        vf even = g[0], odd = g[1];
+        SIMD_UNROLL
+        for (int tap = 2; tap < taps; tap++) {
+            if (tap % 2)
+                odd = add_times(odd, g[tap], point_power(pairs, pair, tap - 1));
+            else
+                even = add_times(even, g[tap], point_power(pairs, pair, tap));
+        }
+        u[2 * pair + 1] = add_times(even, odd, pair_points[pairs][pair]);
+        u[2 * pair + 2] = add_times(even, odd, -pair_points[pairs][pair]);
+    }
+}
+
+/* d[0], d[2], ... against the coefficients of N(x), less the factor of pair `without`. */
+SIMD_INLINE vf alternate_sum(int pairs, int without, const vf *d) {
+    int degree = without < 0 ? pairs : pairs - 1;
+    vf sum = d[2 * degree];
+    SIMD_UNROLL
+    for (int power = 0; power < degree; power++)
+        sum = add_times(sum, d[2 * power], coefficient(pairs, without, power));
+    return sum;
+}
+
+SIMD_INLINE void transform_input(int pairs, const vf *d, float *to, int64_t pitch) {
+    vf_store(to, alternate_sum(pairs, -1, d));
+    SIMD_UNROLL
+    for (int pair = 0; pair < pairs; pair++) {
+        vf odd = alternate_sum(pairs, pair, d + 1), even = alternate_sum(pairs, pair, d + 2);
+        vf_store(to += pitch, add_times(even, odd, pair_points[pairs][pair]));
+        vf_store(to += pitch, add_times(even, odd, -pair_points[pairs][pair]));
+    }
+    vf_store(to + pitch, alternate_sum(pairs, -1, d + 1));
+}
+
+SIMD_INLINE void transform_output(int pairs, int outputs, const float *products, int64_t pitch, vf *y) {
+    y[0] = vf_load(products) * (float)(1 / coefficient(pairs, -1, 0));
+    y[outputs - 1] = vf_load(products + (2 * pairs + 1) * pitch);
+    SIMD_UNROLL
+    for (int pair = 0; pair < pairs; pair++) {
+        vf plus = vf_load(products + (2 * pair + 1) * pitch),
+           minus = vf_load(products + (2 * pair + 2) * pitch);
+        SIMD_UNROLL
+        for (int i = 0; i < outputs; i++) {
+            vf term = i % 2 ? plus - minus : plus + minus;
+            double factor = point_power(pairs, pair, i) / divisor(pairs, pair);
+            y[i] = pair || i == 0 || i == outputs - 1 ? add_times(y[i], term, factor) : term * (float)factor;
+        }
+    }
+}
+
+/* `mix` has a factor for each of the filter's rows after the first; NULL takes that one alone. */
+SIMD_INLINE void weights_row(int pairs, int taps, const float *from, int64_t floats, const vf *mix,
+                             float *to) {
+    int rows = mix ? taps : 1;
+    for (int64_t i = 0; i < floats; i += SIMD_LANES) {
+        vf g[MOST_TAPS], u[WINOGRAD_MOST_POINTS];
+        SIMD_UNROLL
+        for (int x = 0; x < taps; x++) {
+            g[x] = vf_load(from + x * floats + i);
+            SIMD_UNROLL
+            for (int y = 1; y < rows; y++)
+                g[x] = vf_fma(vf_load(from + (y * taps + x) * floats + i), mix[y], g[x]);
+        }
+        transform_weights(pairs, taps, g, u);
+        SIMD_UNROLL
+        for (int point = 0; point < 2 * pairs + 2; point++)
+            vf_store(to + point * (floats + WINOGRAD_SKEW) + i, u[point]);
+    }
+}
+
+SIMD_INLINE void weights(int pairs, int taps, bool square, const float *from, int64_t floats, int row,
+                         float *to) {
+    if (!square || row == 0 || row == 2 * pairs + 1) {
+        weights_row(pairs, taps, from + (row ? (taps - 1) * taps * floats : 0), floats, NULL, to);
+        return;
+    }
+    float point = (float)pair_points[pairs][(row - 1) / 2] * (row % 2 ? 1.0F : -1.0F);
+    vf mix[MOST_TAPS] = {vf_all(1)};
+    SIMD_UNROLL
+    for (int y = 1; y < taps; y++)
+        mix[y] = mix[y - 1] * point;
+    weights_row(pairs, taps, from, floats, mix, to);
+}
+
+SIMD_INLINE void input(int pairs, bool square, const float *const *pixels, int64_t first, int64_t count,
+                       float *to, int64_t pitch) {
+    int points = 2 * pairs + 2, columns = square ? points : 0, rows = square ? points : 1;
+    for (int64_t c = 0; c < count; c += SIMD_LANES) {
+        _Alignas(vf) float half[MOST_SQUARE_POINTS][MOST_SQUARE_POINTS][SIMD_LANES];
+        vf d[WINOGRAD_MOST_POINTS];
+        SIMD_NO_UNROLL
+        for (int x = 0; x < columns; x++) {
+            SIMD_UNROLL
+            for (int y = 0; y < points; y++)
+                d[y] = vf_load(pixels[y * points + x] + first + c);
+            transform_input(pairs, d, (float *)half + x * SIMD_LANES, MOST_SQUARE_POINTS * SIMD_LANES);
+        }
+        SIMD_NO_UNROLL
+        for (int y = 0; y < rows; y++) {
+            SIMD_UNROLL
+            for (int x = 0; x < points; x++)
+                d[x] = vf_load(square ? half[y][x] : pixels[x] + first + c);
+            transform_input(pairs, d, to + y * points * pitch + c, pitch);
+        }
+    }
+}
+
+SIMD_INLINE void store_row(int outputs, vf *y, const winograd_output *out, int64_t row, int64_t c) {
+    int64_t pixel = row * out->step_y, columns = out->columns;
+    if (out->bias) {
+        SIMD_UNROLL
+        for (int x = 0; x < outputs; x++)
+            y[x] += vf_load(out->bias + c);
+    }
+    if (out->residual) {
+        const float *residual = out->residual + pixel * out->residual_pitch + c;
+        SIMD_UNROLL
+        for (int x = 0; x < outputs; x++) {
+            if (x < columns)
+                y[x] += vf_load(residual + x * out->step_x * out->residual_pitch);
+        }
+    }
+    activate_vectors(out->act, y, outputs);
+    float *to = out->output + pixel * out->output_pitch + c;
+    int64_t step = out->step_x * out->output_pitch, channels = out->channels - c;
+    SIMD_UNROLL
+    for (int x = 0; x < outputs; x++) {
+        if (x < columns)
+            vf_store_first(to + x * step, y[x], channels);
+    }
+}
+
+SIMD_INLINE void output(int pairs, int taps, bool square, const float *products, int64_t pitch,
+                        const winograd_output *out) {
+    int points = 2 * pairs + 2, outputs = points - taps + 1, columns = square ? points : 0;
+    int64_t rows = square ? ETD_MIN(out->rows, outputs) : 1, channels = ETD_MIN(out->channels, GEMM_COLUMNS);
+    SIMD_NO_UNROLL
+    for (int64_t c = 0; c < channels; c += SIMD_LANES) {
+        _Alignas(vf) float half[MOST_SQUARE_POINTS][MOST_SQUARE_POINTS * SIMD_LANES];
+        vf y[WINOGRAD_MOST_POINTS];
+        SIMD_NO_UNROLL
+        for (int x = 0; x < columns; x++) {
+            transform_output(pairs, outputs, products + x * pitch + c, points * pitch, y);
+            SIMD_UNROLL
+            for (int row = 0; row < outputs; row++)
+                vf_store(half[row] + x * SIMD_LANES, y[row]);
+        }
+        SIMD_NO_UNROLL
+        for (int64_t row = 0; row < rows; row++) {
+            transform_output(pairs, outputs, square ? half[row] : products + c, square ? SIMD_LANES : pitch,
+                             y);
+            store_row(outputs, y, out, row, c);
+        }
+    }
+}
+
+/* Name, pairs of points, taps, and whether it is square. */
+#define EACH_FORM(X)        \
+    X(f2x2_3x3, 1, 3, true) \
+    X(f4x4_3x3, 2, 3, true) \
+    X(f6x6_3x3, 3, 3, true) \
+    X(f4x4_5x5, 3, 5, true) \
+    X(f4_3, 2, 3, false)    \
+    X(f4_5, 3, 5, false)    \
+    X(f4_7, 4, 7, false)    \
+    X(f6_7, 5, 7, false)
+
+#define DEFINE(name, pairs, taps, square)                                                         \
+    static void name##_weights(const float *from, int64_t floats, int row, float *to) {           \
+        weights(pairs, taps, square, from, floats, row, to);                                      \
+    }                                                                                             \
+    static void name##_input(const float *const *pixels, int64_t first, int64_t count, float *to, \
+                             int64_t pitch) {                                                     \
+        input(pairs, square, pixels, first, count, to, pitch);                                    \
+    }                                                                                             \
+    static void name##_output(const float *products, int64_t pitch, const winograd_output *out) { \
+        output(pairs, taps, square, products, pitch, out);                                        \
+    }
+EACH_FORM(DEFINE)
+
+#define ROW(name, pairs, taps, square) \
+    {taps, 2 * (pairs) + 2, square, name##_weights, name##_input, name##_output},
+const winograd_form winograd_forms[] = {EACH_FORM(ROW){0}};

@@ -1,0 +1,83 @@
+#include "rig.h"
+
+enum { MOST_KEYS = 600 };
+
+static double weights[MOST_KEYS];
+
+/* Returns how many keys count. */
+static int64_t weigh_keys(const etd_node *node, const int64_t *at, int64_t key_head) {
+    const etd_tensor *q = etd_arg_tensor(node, ETD_ATTENTION_QUERY),
+                     *mask = etd_arg_tensor(node, ETD_ATTENTION_MASK);
+    int64_t keys = etd_arg_tensor(node, ETD_ATTENTION_KEY)->shape[1],
+            position = etd_arg_int(node, ETD_ATTENTION_POSITION);
+    if (!etd_is_none(node->args[ETD_ATTENTION_POSITION]))
+        keys = position + q->shape[1];
+    if (etd_arg_bool(node, ETD_ATTENTION_CAUSAL))
+        keys = ETD_MIN(keys, position + at[1] + 1);
+    double total = 0;
+    for (int64_t key = 0; key < keys; key++) {
+        double score = 0, entry = mask ? AT(node->args[ETD_ATTENTION_MASK], at[0], at[2], at[1], key) : 0;
+        for (int64_t i = 0; i < q->shape[3]; i++)
+            score += AT(node->args[0], at[0], at[1], at[2], i) * AT(node->args[1], at[0], key, key_head, i);
+        score *= etd_arg_double(node, ETD_ATTENTION_SCALE);
+        total += weights[key] = mask && mask->dtype == ETD_BOOL ? exp(score) * entry : exp(score + entry);
+    }
+    for (int64_t key = 0; key < keys; key++)
+        weights[key] /= total == 0 && etd_arg_bool(node, ETD_ATTENTION_GUARDED) ? 1 : total;
+    return keys;
+}
+
+/* Elements are asked for in order, so a query's weights are found at its first. */
+static double expect_attention(const etd_node *node, const int64_t *at) {
+    static int64_t keys;
+    int64_t key_head = at[2] / (etd_arg_tensor(node, 0)->shape[2] / etd_arg_tensor(node, 1)->shape[2]);
+    if (!at[3])
+        keys = weigh_keys(node, at, key_head);
+    double sum = 0;
+    for (int64_t key = 0; key < keys; key++)
+        sum += weights[key] * AT(node->args[ETD_ATTENTION_VALUE], at[0], key, key_head, at[3]);
+    return sum;
+}
+
+static etd_value *any_mask(unsigned options, const int64_t *scores) {
+    int64_t shape[4], rank = between(1, 4);
+    for (int axis = 0; axis < 4; axis++)
+        shape[axis] = one_in(axis == 3 ? 10 : 3) ? 1 : scores[axis];
+    etd_value *mask = new_tensor(options | (one_in(2) ? BOOLEAN : 0), 2, (int)rank, shape + 4 - rank);
+    for (int64_t rounds = between(0, 8); rounds; rounds--)
+        sprinkle(mask, 2, -INFINITY);
+    return mask;
+}
+
+static trial attention(void) {
+    bool many = one_in(20), long_ago = !many && one_in(4);
+    int64_t batch = many ? 1 : some(2), key_heads = between(1, many ? 1 : 2),
+            heads = key_heads * between(1, many ? 1 : 3);
+    int64_t queries = many ? between(200, 300) : some(one_in(2) ? 4 : long_ago ? 8 : 40);
+    int64_t keys = many || long_ago ? between(300, MOST_KEYS) : some(50);
+    int64_t features = between(1, many ? 6 : 40), outputs = some(many ? 6 : 40);
+    unsigned options = one_in(10) ? HALF : one_in(2) ? STRIDED : 0;
+    trial t = {ETD_OP_FUSED_ATTENTION, expect_attention, 2e-6};
+    t.args[ETD_ATTENTION_QUERY] = TENSOR(options, 2, batch, queries, heads, features);
+    t.args[ETD_ATTENTION_KEY] = TENSOR(options, 2, batch, keys, key_heads, features);
+    t.args[ETD_ATTENTION_VALUE] = TENSOR(options, 1, batch, keys, key_heads, outputs);
+    t.args[ETD_ATTENTION_MASK] =
+        one_in(2) ? any_mask(options, (int64_t[]){batch, heads, queries, keys}) : none();
+    t.args[ETD_ATTENTION_SCALE] = real(1 / sqrt((double)features));
+    t.args[ETD_ATTENTION_POSITION] =
+        keys >= queries && one_in(2) ? integer(between(0, keys - queries)) : none();
+    t.args[ETD_ATTENTION_CAUSAL] = boolean(one_in(2));
+    t.args[ETD_ATTENTION_GUARDED] = boolean(one_in(2));
+    return t;
+}
+
+START_TEST(attention_matches_the_reference) {
+    run_trials(attention, 150);
+}
+END_TEST
+
+TCase *attention_tests(void) {
+    TCase *tests = tcase_create("attention");
+    tcase_add_test(tests, attention_matches_the_reference);
+    return tests;
+}
