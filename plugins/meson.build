@@ -7,3 +7,4 @@ install_headers('include/etd_exact.h', 'include/etd_fused.h', 'include/etd_plugi
 subdir('cpu')
 subdir('ethosu')
 subdir('tosa')
+subdir('enn')

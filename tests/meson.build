@@ -2,4 +2,5 @@
 check = dependency('check', required: get_option('tests'))
 if check.found()
   subdir('unit')
+  shared_library('enn-double', 'doubles/enn.c', dependencies: [plugin_api, cc.find_library('dl')])
 endif

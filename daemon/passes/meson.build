@@ -1,5 +1,6 @@
 pass_sources = files(
   'fold_constants.c',
+  'fuse_scaling.c',
   'optimise.c',
 )
 passes = declare_dependency(

@@ -1,0 +1,33 @@
+/* The part of Samsung's ENN library that etd calls, in the order of the calls. Its names have C linkage. */
+#ifndef ETD_ENN_API_H
+#define ETD_ENN_API_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct enn_buffer {
+    void *data;
+    uint32_t size, offset;
+} enn_buffer;
+
+/* A model's buffers are its inputs, then its outputs. */
+typedef struct enn_counts {
+    uint32_t inputs, outputs;
+} enn_counts;
+
+/* Each returns 0, or a code for the failure. */
+#define ENN_FUNCTIONS(X)                                                                       \
+    X(EnnInitialize, (void))                                                                   \
+    X(EnnOpenModelFromMemory, (const char *payload, uint32_t size, uint64_t *model))           \
+    X(EnnAllocateAllBuffersWithSessionId,                                                      \
+      (uint64_t model, enn_buffer * **buffers, enn_counts * counts, int session, bool commit)) \
+    X(EnnExecuteModel, (uint64_t model))                                                       \
+    X(EnnReleaseBuffers, (enn_buffer * *buffers, int32_t count))                               \
+    X(EnnCloseModel, (uint64_t model))                                                         \
+    X(EnnDeinitialize, (void))
+
+#define ENN_FUNCTION_TYPE(name, parameters) typedef int name##_function parameters;
+ENN_FUNCTIONS(ENN_FUNCTION_TYPE)
+#undef ENN_FUNCTION_TYPE
+
+#endif

@@ -1,0 +1,2 @@
+plugins += shared_library('etd-enn', 'plugin.c',
+  dependencies: [plugin_api, cc.find_library('dl')], kwargs: plugin_options)
