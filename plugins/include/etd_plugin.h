@@ -48,6 +48,9 @@ enum etd_value_flags {
     ETD_VALUE_DYNAMIC = 2,
     /* An output that nothing reads. It has memory, but need not be written. */
     ETD_VALUE_UNUSED = 4,
+    /* In run(), on state that one node updates: it holds just what that node's last run left in it, so a
+     * device's copy is still good. */
+    ETD_VALUE_KEPT = 8,
 };
 
 /* Values are live: the host updates them in place, and they outlast the regions that name them. */

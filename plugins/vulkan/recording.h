@@ -1,0 +1,27 @@
+/* Command buffers for a region's plans, and the memory that they work in. */
+#ifndef ETD_VULKAN_RECORDING_H
+#define ETD_VULKAN_RECORDING_H
+
+#include "plan.h"
+
+enum { GPU_RECORDINGS = 4 };
+
+typedef struct gpu_recording {
+    void *script; /* all that the commands depend on */
+    size_t script_bytes;
+    VkCommandBuffer commands;
+    VkDescriptorPool descriptors;
+    VkBufferView *views;
+    size_t n_views;
+} gpu_recording;
+
+typedef struct gpu_recorder {
+    gpu_buffer temporaries, uploads, downloads;
+    gpu_recording recordings[GPU_RECORDINGS]; /* the current one, then the most recently used */
+} gpu_recorder;
+
+/* Makes the first recording that of the plan. One made for a plan that differs only in parameters will do. */
+void gpu_record(gpu_recorder *recorder, gpu_plan *plan);
+void gpu_free_recorder(gpu_device *device, gpu_recorder *recorder);
+
+#endif

@@ -1,0 +1,163 @@
+// The steps of a pointwise program, with PyTorch's answers where GLSL leaves them undefined.
+#include "activation.glsl"
+
+uint fault_found = 0;
+
+void fault_if(bvec4 wrong, uint kind) {
+    fault_found = any(wrong) ? kind : fault_found;
+}
+
+bvec4 both(bvec4 a, bvec4 b) {
+    return bvec4(uvec4(a) & uvec4(b));
+}
+
+ivec4 choose(bvec4 first, ivec4 a, ivec4 b) {
+    return mix(b, a, first);
+}
+
+// C's fmod, exactly: long division of the significands.
+float exact_remainder(float a, float b) {
+    uint x = floatBitsToUint(a) & 0x7fffffffu, y = floatBitsToUint(b) & 0x7fffffffu;
+    if (x < y || y < 0x800000u || x >= 0x7f800000u)
+        return x < y ? a : NAN;
+    uint rest = x & 0x7fffffu | 0x800000u, divisor = y & 0x7fffffu | 0x800000u;
+    for (uint shift = (x >> 23) - (y >> 23); shift > 0; shift -= min(shift, 8u))
+        rest = (rest << min(shift, 8u)) % divisor;
+    return sign(a) * ldexp(float(rest % divisor), int(y >> 23) - 150);
+}
+
+vec4 floor_divide(vec4 a, vec4 b) {
+    vec4 rest;
+    [[dont_unroll]] for (int i = 0; i < 4; i++)
+        rest[i] = exact_remainder(a[i], b[i]);
+    bvec4 below = both(notEqual(rest, vec4(0)), notEqual(lessThan(rest, vec4(0)), lessThan(b, vec4(0))));
+    return mix(roundEven((a - rest) / b) - vec4(below), a / b, equal(b, vec4(0)));
+}
+
+vec4 power(vec4 a, vec4 b) {
+    vec4 size = abs(a), y = exp2(b * log2(size));
+    y = mix(y, mix(vec4(INFINITY), vec4(0), greaterThan(b, vec4(0))), equal(size, vec4(0)));
+    y = mix(y, mix(vec4(0), vec4(INFINITY), greaterThan(b, vec4(0))), equal(size, vec4(INFINITY)));
+    y = mix(y, vec4(1), equal(size, vec4(1)));
+    y = mix(y, -y, both(lessThan(floatBitsToInt(a), ivec4(0)), equal(fract(b * 0.5), vec4(0.5))));
+    bvec4 negative = both(lessThan(a, vec4(0)), lessThan(size, vec4(INFINITY)));
+    y = keep_nan(keep_nan(mix(y, vec4(NAN), both(negative, notEqual(floor(b), b))), a), b);
+    return mix(mix(y, vec4(1), equal(b, vec4(0))), vec4(1), equal(a, vec4(1)));
+}
+
+vec4 logarithm(vec4 x) {
+    vec4 y = mix(log(x), vec4(-INFINITY), equal(x, vec4(0)));
+    return keep_nan(mix(mix(y, vec4(NAN), lessThan(x, vec4(0))), x, equal(x, vec4(INFINITY))), x);
+}
+
+// Vulkan promises sin() and cos() to 11 bits, and only within one turn, so these are series.
+vec4 sine(vec4 x, int quarter_turns) {
+    vec4 turns = roundEven(x * 0.63661977);
+    precise vec4 r = x - turns * 1.5703125 - turns * 4.837512969970703e-4 - turns * 7.549790126404332e-8;
+    vec4 s = min(r * r, 1.0), near = clamp(r, -1.0, 1.0);
+    vec4 odd = near + near * s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s * (1.0 / 362880))));
+    vec4 even = 1.0 + s * (-0.5 + s * (1.0 / 24 + s * (-1.0 / 720 + s * (1.0 / 40320))));
+    ivec4 quadrant = ivec4(clamp(turns, -1e9, 1e9)) + quarter_turns;
+    vec4 y = mix(odd, even, bvec4(quadrant & 1));
+    return mix(mix(y, -y, bvec4(quadrant & 2)), vec4(NAN), greaterThanEqual(floatBitsToUint(abs(x)), uvec4(0x7f800000u)));
+}
+
+// Drops that many low bits of the significand, rounding to even.
+vec4 shorten(vec4 x, uint dropped) {
+    uvec4 bits = floatBitsToUint(x);
+    bits += (1u << dropped - 1) - 1 + (bits >> dropped & 1u);
+    return keep_nan(uintBitsToFloat(bits >> dropped << dropped), x);
+}
+
+vec4 round_to_half(vec4 x) {
+    vec4 y = mix(shorten(x, 13), roundEven(x * 16777216.0) / 16777216.0, lessThan(abs(x), vec4(1.0 / 16384)));
+    return mix(y, sign(x) * INFINITY, greaterThan(abs(y), vec4(65504)));
+}
+
+vec4 float_step(uint op, vec4 a, vec4 b, vec4 c) {
+    switch (op) {
+    case DO_ADD: return a + b;
+    case DO_SUB: return a - b;
+    case DO_MUL: return a * b;
+    case DO_DIV: return a / b;
+    case DO_MIN: return keep_nan(keep_nan(min(a, b), a), b);
+    case DO_MAX: return keep_nan(keep_nan(max(a, b), a), b);
+    case DO_POW: return power(a, b);
+    case DO_FLOOR_DIV: return floor_divide(a, b);
+    case DO_NEG: return -a;
+    case DO_ABS: return abs(a);
+    case DO_SQRT: return mix(sqrt(a), vec4(NAN), lessThan(a, vec4(0)));
+    case DO_RSQRT: return mix(inversesqrt(a), vec4(NAN), lessThan(a, vec4(0)));
+    case DO_EXP: return keep_nan(exp(a), a);
+    case DO_LOG: return logarithm(a);
+    case DO_SIN:
+    case DO_COS: return sine(a, int(op == DO_COS));
+    case DO_ERF: return keep_nan(sign(a) * (1.0 - erf_tail(a)), a);
+    case DO_FLOOR: return floor(a);
+    case DO_CEIL: return ceil(a);
+    case DO_TRUNC: return trunc(a);
+    case DO_ROUND: return roundEven(a);
+    case DO_ROUND_TO_HALF: return round_to_half(a);
+    case DO_ROUND_TO_BFLOAT: return shorten(a, 16);
+    }
+    return activate(op, a, b, c);
+}
+
+ivec4 divide(ivec4 a, ivec4 b, bool down) {
+    fault_if(equal(b, ivec4(0)), FAULT_ZERO_DIVISOR);
+    uvec4 size = uvec4(abs(a)), step = max(uvec4(abs(b)), 1u), times = size / step;
+    ivec4 inexact = ivec4(notEqual(times * step, size)) * int(down);
+    return choose(lessThan(a ^ b, ivec4(0)), -ivec4(times) - inexact, ivec4(times));
+}
+
+ivec4 integer_power(ivec4 base, ivec4 exponent, bool wide) {
+    ivec4 result = ivec4(1);
+    vec4 size = vec4(1), factor = abs(vec4(base));
+    [[dont_unroll]] for (int bit = 30; bit >= 0; bit--) {
+        bvec4 set = bvec4(exponent >> bit & 1);
+        result *= result * choose(set, base, ivec4(1));
+        size = min(size * size * mix(vec4(1), factor, set), 1e10);
+    }
+    bvec4 vanishes = both(lessThan(exponent, ivec4(0)), notEqual(factor, vec4(1)));
+    fault_if(both(bvec4(wide), both(not(vanishes), greaterThanEqual(size, vec4(2147483648.0)))), FAULT_OVERFLOW);
+    return choose(vanishes, ivec4(0), result);
+}
+
+ivec4 apply(uint op, ivec4 a, ivec4 b, ivec4 c) {
+    vec4 x = intBitsToFloat(a), y = intBitsToFloat(b);
+    ivec4 high, low;
+    switch (op) {
+    case DO_COPY: return a;
+    case DO_TO_FLOAT: return floatBitsToInt(vec4(a));
+    case DO_EQUAL: return ivec4(equal(x, y));
+    case DO_LESS: return ivec4(lessThan(x, y));
+    case DO_LESS_EQUAL: return ivec4(lessThanEqual(x, y));
+    case DO_TO_WIDE: fault_if(not(lessThan(abs(x), vec4(2147483648.0))), FAULT_OVERFLOW); return ivec4(x);
+    case DO_TO_INT: return ivec4(x);
+    case DO_WIDE_ADD: fault_if(lessThan((a ^ a + b) & (b ^ a + b), ivec4(0)), FAULT_OVERFLOW); return a + b;
+    case DO_WIDE_SUB: fault_if(lessThan((a ^ b) & (a ^ a - b), ivec4(0)), FAULT_OVERFLOW); return a - b;
+    case DO_WIDE_MUL: imulExtended(a, b, high, low); fault_if(notEqual(high, low >> 31), FAULT_OVERFLOW); return low;
+    case DO_INT_ADD: return a + b;
+    case DO_INT_SUB: return a - b;
+    case DO_INT_MUL: return a * b;
+    case DO_INT_DIV:
+    case DO_INT_FLOOR_DIV: return divide(a, b, op == DO_INT_FLOOR_DIV);
+    case DO_INT_POW: return integer_power(a, b, c.x != 0);
+    case DO_INT_MIN: return min(a, b);
+    case DO_INT_MAX: return max(a, b);
+    case DO_INT_EQUAL: return ivec4(equal(a, b));
+    case DO_INT_LESS: return ivec4(lessThan(a, b));
+    case DO_INT_LESS_EQUAL: return ivec4(lessThanEqual(a, b));
+    case DO_AND: return a & b;
+    case DO_OR: return a | b;
+    case DO_XOR: return a ^ b;
+    case DO_SHIFT_RIGHT: return a >> b;
+    case DO_SELECT: return choose(bvec4(a), b, c);
+    case DO_CHECK_INDEX: {
+        bvec4 inside = both(greaterThanEqual(a, c), lessThan(a, b));
+        fault_if(not(inside), FAULT_INDEX);
+        return choose(inside, a + (b & a >> 31), ivec4(0));
+    }
+    }
+    return floatBitsToInt(float_step(op, x, y, intBitsToFloat(c)));
+}
