@@ -6,7 +6,7 @@ unit_tests = {
 unit_main = static_library('unit-main', 'main.c', dependencies: check)
 foreach name, needs : unit_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', link_whole: unit_main,
-      c_args: '-DFIXTURES="@0@"'.format(meson.project_source_root() / 'tests/fixtures'),
+      c_args: fixtures_flag,
       dependencies: [check, needs]),
     args: '--tap', protocol: 'tap', timeout: 300)
 endforeach

@@ -1,0 +1,13 @@
+fuzz_targets = {'config': [server], 'npy': [array_files], 'program': [runtime, cjson], 'protocol': [server, worker]}
+
+fuzz_flags = [fixtures_flag, '-DPLUGIN_DIRECTORY="@0@"'.format(meson.project_build_root() / 'plugins')]
+foreach name, needs : fuzz_targets
+  if get_option('fuzzing')
+    executable('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: needs,
+      c_args: fuzz_flags + '-DETD_FUZZING', link_args: '-fsanitize=fuzzer')
+  else
+    test('replay-' + name,
+      executable('fuzz_' + name, 'fuzz_' + name + '.c', 'replay.c', dependencies: needs, c_args: fuzz_flags),
+      args: meson.current_source_dir() / 'findings' / name / '*', depends: plugins, protocol: 'tap', timeout: 300)
+  endif
+endforeach
