@@ -20,9 +20,9 @@ static void *make_calls(void *argument) {
     caller *c = argument;
     for (size_t i = 0; i < c->runs && c->status == ETD_OK; i++) {
         const etd_result *result;
-        uint64_t start = now_ns();
+        uint64_t start = etd_now_ns();
         c->status = call_run(&c->call, &result, &c->err);
-        c->times[i] = now_ns() - start;
+        c->times[i] = etd_now_ns() - start;
         progress_step();
     }
     return NULL;
@@ -111,9 +111,9 @@ static etd_status measure(session *s, caller *callers, size_t clients, etd_error
         callers[i].times = times + i * runs;
     }
     progress_begin("timing", clients * runs);
-    uint64_t start = now_ns();
+    uint64_t start = etd_now_ns();
     etd_status status = call_together(callers, clients, err);
-    uint64_t wall_ns = now_ns() - start;
+    uint64_t wall_ns = etd_now_ns() - start;
     progress_end();
     if (status == ETD_OK)
         status = report(s, times, clients, runs, wall_ns, err);

@@ -19,6 +19,31 @@ static etd_status wrong_count(const etd_method_info *method, size_t given, etd_e
                     given == 1 ? "was" : "were");
 }
 
+static bool is_scalar(const etd_arg *value) {
+    return value->type == ETD_ARG_BOOL || value->type == ETD_ARG_INT || value->type == ETD_ARG_DOUBLE;
+}
+
+/* The exporter makes an input of each item of a list, so a list of scalars or .npy files is spread likewise.
+ */
+static etd_status spread_lists(call *c, const words *given, words *spread, etd_error *err) {
+    for (size_t i = 0; i < given->count; i++) {
+        const char *word = given->items[i];
+        size_t length = strlen(word);
+        bool one_value = spread->count < c->method->n_inputs && !is_scalar(&c->method->inputs[spread->count]);
+        if (*word != '[' || word[length - 1] != ']' || (one_value && !strstr(word, ".npy"))) {
+            ETD_TRY(words_append(&c->arena, spread, word, err));
+            continue;
+        }
+        char *rest = etd_arena_string(&c->arena, word + 1, length - 2), *item;
+        if (!rest)
+            return etd_no_memory(err);
+        while ((item = strsep(&rest, ", ")))
+            if (*item)
+                ETD_TRY(words_append(&c->arena, spread, item, err));
+    }
+    return ETD_OK;
+}
+
 static size_t room_for(const etd_arg *input) {
     return input->type == ETD_ARG_TENSOR ? etd_round_up(etd_arg_bytes(input) + 1, TENSOR_ALIGNMENT) : 0;
 }
@@ -50,17 +75,18 @@ etd_status call_prepare(etd_context *context, const options *o, const call_optio
     c->how.timeout_ms = (uint32_t)o->timeout_ms;
     ETD_TRY(find_method(context, given->method, &c->method, err));
     bool make_up = may_make_up && !given->inputs.count;
-    if (!make_up && given->inputs.count != c->method->n_inputs)
-        return wrong_count(c->method, given->inputs.count, err);
+    words inputs = {0};
+    ETD_TRY(spread_lists(c, &given->inputs, &inputs, err));
+    if (!make_up && inputs.count != c->method->n_inputs)
+        return wrong_count(c->method, inputs.count, err);
     c->inputs = ETD_NEW(&c->arena, etd_arg, c->method->n_inputs + 1);
     if (!c->inputs)
         return etd_no_memory(err);
     etd_status status = ETD_OK;
     for (size_t i = 0; i < c->method->n_inputs && status == ETD_OK; i++) {
         const etd_arg *want = &c->method->inputs[i];
-        status = make_up
-                     ? input_make_up(want, &c->inputs[i], err)
-                     : input_parse(given->inputs.items[i], want, &o->image, &c->arena, &c->inputs[i], err);
+        status = make_up ? input_make_up(want, &c->inputs[i], err)
+                         : input_parse(inputs.items[i], want, &o->image, &c->arena, &c->inputs[i], err);
         if (status != ETD_OK)
             status = etd_wrap(err, "input %zu", i);
     }
@@ -74,13 +100,13 @@ etd_status call_run(const call *c, const etd_result **result, etd_error *err) {
 etd_status call_warm_up(const call *c, size_t *runs, etd_error *err) {
     enum { WARM_UP_NS = 50000000, DEFAULT_NS = 1000000000, FEWEST = 5, MOST = 100000 };
     size_t count = 0;
-    uint64_t start = now_ns(), took = 0;
+    uint64_t start = etd_now_ns(), took = 0;
     etd_status status = ETD_OK;
     progress_begin("warming up", 0);
     for (; status == ETD_OK && (count < 2 || took < WARM_UP_NS) && took < DEFAULT_NS; count++) {
         const etd_result *result;
         status = call_run(c, &result, err);
-        took = now_ns() - start;
+        took = etd_now_ns() - start;
     }
     progress_end();
     if (!*runs)
@@ -92,10 +118,6 @@ void call_free(call *c) {
     if (c->shared)
         etd_shared_free(c->context, c->shared);
     etd_arena_free(&c->arena);
-}
-
-static bool is_scalar(const etd_arg *value) {
-    return value->type == ETD_ARG_BOOL || value->type == ETD_ARG_INT || value->type == ETD_ARG_DOUBLE;
 }
 
 bool array_view(const etd_arg *value, etd_arena *arena, array *view) {

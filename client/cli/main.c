@@ -81,9 +81,9 @@ static etd_status perform(const verb *v, const options *o, etd_error *err) {
     if (status == ETD_OK && v->id & MODEL_VERBS) {
         etd_open_options how = session_open_options(&s);
         how.flags |= v->id == VERB_INSPECT ? ETD_OPEN_DESCRIBE_ONLY : 0;
-        uint64_t start = now_ns();
+        uint64_t start = etd_now_ns();
         status = session_open(&s, o->model, &how, &s.context, err);
-        s.open_ns = now_ns() - start;
+        s.open_ns = etd_now_ns() - start;
     }
     if (status == ETD_OK)
         status = v->run(&s, err);

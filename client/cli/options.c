@@ -73,7 +73,7 @@ void options_print_help(verb_id verb) {
                    f->help);
 }
 
-static etd_status append(etd_arena *arena, words *list, const char *word, etd_error *err) {
+etd_status words_append(etd_arena *arena, words *list, const char *word, etd_error *err) {
     list->items = etd_arena_extend(arena, list->items, list->count, sizeof *list->items);
     if (!list->items)
         return etd_no_memory(err);
@@ -113,7 +113,7 @@ static etd_status set_value(options *o, const flag *f, void *field, const char *
     char *end;
     const char *wanted = NULL;
     if (f->kind == TEXTS)
-        return append(&o->arena, field, value, err);
+        return words_append(&o->arena, field, value, err);
     if (f->kind == TEXT) {
         if (*(const char **)field)
             return etd_fail(err, ETD_E_USAGE, "%s is given twice", f->name);
@@ -189,7 +189,7 @@ etd_status options_parse(verb_id verb, int argc, char **argv, options *o, etd_er
             flags_ended = true;
         } else if (flags_ended || !is_flag(word)) {
             if (o->model)
-                ETD_TRY(append(&o->arena, &call->inputs, word, err));
+                ETD_TRY(words_append(&o->arena, &call->inputs, word, err));
             else
                 o->model = word;
         } else {

@@ -28,6 +28,8 @@ typedef struct words {
     size_t count;
 } words;
 
+etd_status words_append(etd_arena *arena, words *list, const char *word, etd_error *err);
+
 /* What --then starts anew. */
 typedef struct call_options {
     words inputs;

@@ -56,10 +56,10 @@ static void trace_call(profile *p, const char *method, const etd_result *result,
 
 static etd_status sample(profile *p, const call *c, etd_error *err) {
     double to_ms = 1e-6 / (double)p->runs;
-    uint64_t origin = now_ns();
+    uint64_t origin = etd_now_ns();
     for (size_t run = 0; run < p->runs; run++, progress_step()) {
         const etd_result *result;
-        uint64_t start = now_ns();
+        uint64_t start = etd_now_ns();
         ETD_TRY(call_run(c, &result, err));
         if (result->n_steps != p->n_steps)
             return etd_fail(err, ETD_E_PROTOCOL, "the plan has %zu steps, and %zu were timed", p->n_steps,

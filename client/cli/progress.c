@@ -6,7 +6,6 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/eventfd.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { REDRAW_MS = 250 };
@@ -20,17 +19,11 @@ static struct {
     bool running;
 } progress;
 
-uint64_t now_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 static void *draw(void *unused) {
-    uint64_t start = now_ns();
+    uint64_t start = etd_now_ns();
     bool drawn = false;
     for (; poll(&(struct pollfd){.fd = progress.stop, .events = POLLIN}, 1, REDRAW_MS) == 0; drawn = true) {
-        fprintf(stderr, "\r\033[K%s: %.1f s", progress.what, (double)(now_ns() - start) / 1e9);
+        fprintf(stderr, "\r\033[K%s: %.1f s", progress.what, (double)(etd_now_ns() - start) / 1e9);
         if (progress.total)
             fprintf(stderr, ", %zu of %zu", atomic_load(&progress.done), progress.total);
     }

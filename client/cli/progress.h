@@ -3,9 +3,8 @@
 #define ETCTL_PROGRESS_H
 
 #include <stddef.h>
-#include <stdint.h>
 
-uint64_t now_ns(void);
+#include "common/clock.h"
 
 /* `total` counts progress_step()s, or is 0 where only the time can be shown. `what` must be static. */
 void progress_begin(const char *what, size_t total);

@@ -32,7 +32,7 @@ static void exec_daemon(char *socket) {
 }
 
 static etd_status await_daemon(session *s, const char *socket, FILE *log, etd_error *err) {
-    for (uint64_t start = now_ns(); now_ns() - start < START_LIMIT_NS; usleep(1000)) {
+    for (uint64_t start = etd_now_ns(); etd_now_ns() - start < START_LIMIT_NS; usleep(1000)) {
         etd_status status = etd_connect(socket, &s->client, err);
         if (status != ETD_E_NOT_FOUND)
             return status;

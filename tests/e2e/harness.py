@@ -16,6 +16,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = (ROOT / os.environ.get("ETD_BUILD", "build")).resolve()
 FIXTURES = ROOT / "tests/fixtures"
 ETD, ETCTL = BUILD / "daemon/etd", BUILD / "client/etctl"
+EMULATED = BUILD.name == "emulated"  # see scripts/test-aarch64
+PLAIN_BUILD = not EMULATED and b"__asan_" not in ETCTL.read_bytes()
 PATIENCE = 120  # seconds; generous, since sanitizers and emulators are slow
 SANITIZER_MARKS = ("ERROR: AddressSanitizer", "ERROR: LeakSanitizer", "runtime error:")
 
@@ -36,7 +38,8 @@ def etctl(*words: object, env: dict[str, str] | None = None) -> "subprocess.Comp
 class Daemon:
     """An etd on a socket of its own. Use it in a `with`, which also fails on a sanitizer's report."""
 
-    def __init__(self, config: dict[str, Any] | None = None, env: dict[str, str] | None = None) -> None:
+    def __init__(self, config: dict[str, Any] | None = None, env: dict[str, str] | None = None, program: Path = ETD):
+        self.program = program
         self.folder = Path(tempfile.mkdtemp(prefix="etd-"))  # short, as a socket's path must be
         self.folder.chmod(0o755)
         self.socket, self.config = self.folder / "etd.sock", self.folder / "etd.json"
@@ -48,7 +51,7 @@ class Daemon:
 
     def start(self) -> None:
         with open(self.folder / "log", "ab") as log:
-            words = [ETD, "--socket", self.socket, "--config", self.config]
+            words = [self.program, "--socket", self.socket, "--config", self.config]
             self.process = subprocess.Popen(words, env=self.env, stdout=log, stderr=log)
         deadline = time.monotonic() + PATIENCE
         while not self._listening():

@@ -2,17 +2,16 @@
 
 import contextlib
 import functools
+import platform
 from pathlib import Path
 
 import pytest
-from harness import ETCTL, Case, Daemon
-
-ELF_AARCH64 = 183
+from harness import EMULATED, Case, Daemon
 
 
 def lesser_isas():
     """Those below the best that this machine has, which `--backend cpu` uses uncapped."""
-    if ETCTL.read_bytes()[18] == ELF_AARCH64:
+    if EMULATED or platform.machine() == "aarch64":
         return ["c"]
     flags = Path("/proc/cpuinfo").read_text().split()
     return ["c", *(isa for isa, flag in [("avx2", "avx2"), ("avx512", "avx512f")] if flag in flags)][:-1]
