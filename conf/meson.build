@@ -1,0 +1,1 @@
+install_data('etd.json', install_dir: config_dir)
