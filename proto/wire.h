@@ -4,8 +4,8 @@
 
 #include <stdatomic.h>
 #include <stdint.h>
-#include <time.h>
 
+#include "common/clock.h"
 #include "etd.pb-c.h"
 
 #define ETD_WIRE_SOCKET "/run/etd/etd.sock"
@@ -43,12 +43,6 @@ typedef struct etd_control {
 
 static inline _Bool etd_control_claim(etd_control *control, uint32_t ticket) {
     return atomic_compare_exchange_strong(&control->ticket, &ticket, 0);
-}
-
-static inline uint64_t etd_wire_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 #endif

@@ -30,7 +30,7 @@ static etd_status send_call(etd_context *context, Etd__Call *call, etd_error *er
                         "the call's scalars, strings and lists take %zu bytes, and the most is %d", size,
                         ETD_WIRE_WORKER_REQUEST);
     control(context)->ticket = call->ticket;
-    context->sent_ns = etd_wire_now();
+    context->sent_ns = etd_now_ns();
     return etd_context_send(context, &request, -1, err);
 }
 
@@ -47,7 +47,7 @@ etd_status etd_start(etd_context *context, const char *method, const etd_arg *in
     ETD_TRY(etd_method_find(context, method, &info, err));
 
     control(context)->cancelled = false;
-    context->began_ns = etd_wire_now();
+    context->began_ns = etd_now_ns();
     context->deadline_ns = known.timeout_ms ? context->began_ns + (uint64_t)known.timeout_ms * MILLION : 0;
     context->last_ticket += 1 + (context->last_ticket == UINT32_MAX);
     Etd__Call call = ETD__CALL__INIT;
@@ -111,7 +111,7 @@ static etd_status withdraw_if_due(etd_context *context, etd_error *err) {
             return etd_fail(err, ETD_E_CANCELLED, "the call was cancelled before it began");
         if (!context->deadline_ns || !control(context)->ticket)
             return ETD_OK;
-        uint64_t now = etd_wire_now();
+        uint64_t now = etd_now_ns();
         if (now >= context->deadline_ns && etd_control_claim(control(context), context->last_ticket))
             return etd_fail(err, ETD_E_DEADLINE, "the call ran out of time while it waited for its turn");
         uint64_t left = now < context->deadline_ns ? context->deadline_ns - now : 0;
@@ -158,7 +158,7 @@ static etd_status read_result(etd_context *context, const etd_method_info *metho
     result->copy_ns = context->sent_ns - context->began_ns;
     result->queue_ns = given->started_ns > context->sent_ns ? given->started_ns - context->sent_ns : 0;
     result->run_ns = given->run_ns;
-    result->total_ns = etd_wire_now() - context->began_ns;
+    result->total_ns = etd_now_ns() - context->began_ns;
     return ETD_OK;
 }
 

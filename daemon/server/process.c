@@ -110,7 +110,7 @@ static void on_loaded(etd_worker *worker, const Etd__Loaded *loaded) {
     }
     server->loads += worker->key.n_files > 0;
     worker->state = ETD_WORKER_READY;
-    worker->load_ns = etd_wire_now() - worker->started_ns;
+    worker->load_ns = etd_now_ns() - worker->started_ns;
     uv_timer_stop(&worker->timer);
     etd_log(*worker->key.name ? ETD_LOG_INFO : ETD_LOG_DEBUG, "worker %d loaded %s in %.1f ms",
             worker->process.pid, worker->label, (double)worker->load_ns / 1e6);
@@ -177,8 +177,8 @@ static bool explain_exit(const etd_worker *worker, int64_t code, int signal, cha
     if (as_told)
         (void)snprintf(text, size, "%s", worker->fate);
     else if (signal)
-        (void)snprintf(text, size, "was killed by signal %d (%s)%s", signal, strsignal(signal),
-                       signal == SIGKILL ? ", by someone or for want of memory" : "");
+        (void)snprintf(text, size, "was killed by signal %d (%s)", signal,
+                       signal == SIGKILL ? "from someone, or for want of memory" : strsignal(signal));
     else
         (void)snprintf(text, size, "exited with status %d", (int)code);
     return !as_told;
@@ -252,7 +252,7 @@ etd_status etd_worker_start(const etd_key *key, const char *label, const int *fd
     (void)snprintf(worker->label, sizeof worker->label, "%s", label);
     worker->retired = !key->trusted && !*key->name; /* as nothing could find it again */
     worker->memory_bytes = bytes;
-    worker->started_ns = etd_wire_now();
+    worker->started_ns = etd_now_ns();
     worker->link.channel.fd = -1;
     TAILQ_INIT(&worker->grants);
     uv_timer_init(server->loop, &worker->timer);

@@ -121,7 +121,7 @@ void etd_registry_settle(etd_worker *worker) {
         return;
     }
     if (!worker->idle_since_ns)
-        worker->idle_since_ns = etd_wire_now();
+        worker->idle_since_ns = etd_now_ns();
     uv_timer_start(&worker->timer, on_lingered, etd_milliseconds(server->config->idle_seconds), 0);
     size_t idle = 0;
     TAILQ_FOREACH (worker, &server->workers, entry)

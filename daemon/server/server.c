@@ -21,7 +21,7 @@ void etd_server_init(etd_server *server, uv_loop_t *loop, etd_config *config, co
                            .plugin_directory = plugin_directory,
                            .scratch.overflow.limit = SCRATCH_LIMIT,
                            .shared = {.server = server, .uid = ETD_SHARED_UID, .holds = 1},
-                           .started_ns = etd_wire_now(),
+                           .started_ns = etd_now_ns(),
                            .landlock = -1};
     TAILQ_INIT(&server->workers);
     STAILQ_INIT(&server->shared.errands);

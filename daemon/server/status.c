@@ -133,7 +133,7 @@ char *etd_status_json(etd_server *server, const etd_peer *peer) {
     cJSON *root = checked(&r, cJSON_CreateObject());
     text(&r, root, "version", ETD_VERSION);
     number(&r, root, "pid", getpid());
-    number(&r, root, "uptime_s", (double)(etd_wire_now() - server->started_ns) / 1e9);
+    number(&r, root, "uptime_s", (double)(etd_now_ns() - server->started_ns) / 1e9);
     flag(&r, root, "administrator", r.administrator);
     flag(&r, root, "sandbox", server->config->sandbox.enabled);
     if (server->config->sandbox.enabled && server->landlock >= 0)

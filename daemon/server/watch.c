@@ -77,7 +77,7 @@ static void set_paces(etd_server *server) {
 
 static void on_interval(uv_timer_t *timer) {
     etd_server *server = timer->data;
-    uint64_t now = etd_wire_now(), elapsed = now - server->watched_at_ns;
+    uint64_t now = etd_now_ns(), elapsed = now - server->watched_at_ns;
     server->watched_at_ns = now;
     bool any = false;
     etd_worker *worker;
@@ -96,7 +96,7 @@ void etd_watch_begin(etd_worker *worker) {
     worker->watched = true;
     if (server->stopping || uv_is_active((uv_handle_t *)&server->watch_timer))
         return;
-    server->watched_at_ns = etd_wire_now();
+    server->watched_at_ns = etd_now_ns();
     server->watch_timer.data = server;
     uv_timer_start(&server->watch_timer, on_interval, INTERVAL_MS, INTERVAL_MS);
 }

@@ -37,12 +37,12 @@ static etd_status write_steps(const etd_step_time *times, size_t count, etd_scra
 
 static etd_status run(etd_service *service, etd_session *session, const Etd__Call *given, etd_call *call,
                       Etd__Result *result, etd_error *err) {
-    result->started_ns = etd_wire_now();
+    result->started_ns = etd_now_ns();
     uint64_t allowed = result->started_ns + session->tenant->call_ns;
     call->deadline_ns = given->deadline_ns ? ETD_MIN(given->deadline_ns, allowed) : allowed;
     call->cancelled = session->control ? &session->control->cancelled : NULL;
     etd_status status = etd_program_run(service->program, session->state, call, err);
-    result->run_ns = etd_wire_now() - result->started_ns;
+    result->run_ns = etd_now_ns() - result->started_ns;
     if (status == ETD_E_DEADLINE && call->deadline_ns == allowed)
         return etd_wrap(err, "the quota of call time is %g s", (double)session->tenant->call_ns / 1e9);
     return status;

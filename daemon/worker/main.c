@@ -94,6 +94,9 @@ int main(int argc, char **argv) {
     etd_program_free(service.program);
     etd_plugins_free(service.plugins);
     cJSON_Delete(settings);
+    etd_scratch_reset(&service.scratch);
+    etd_scratch_reset(&first_order);
+    etd_channel_close(&daemon_channel);
     /* Exit handlers, a leak checker's among them, expect rights that the sandbox has taken away. */
     if (sandboxed)
         _exit(failed);

@@ -90,7 +90,7 @@ static void settle(loop *l, etd_session *session) {
 
 static uint64_t begin_work(loop *l, const etd_tenant *tenant) {
     etd_monitor *monitor = l->service->monitor;
-    uint64_t now = etd_wire_now();
+    uint64_t now = etd_now_ns();
     atomic_store_explicit(&monitor->running_uid, tenant->uid, memory_order_relaxed);
     monitor->running_since = now;
     if (!monitor->watched) {
@@ -105,7 +105,7 @@ static uint64_t begin_work(loop *l, const etd_tenant *tenant) {
 
 static void end_work(loop *l, uint64_t began) {
     etd_monitor *monitor = l->service->monitor;
-    uint64_t now = etd_wire_now(), pace = monitor->pace;
+    uint64_t now = etd_now_ns(), pace = monitor->pace;
     if (pace > ETD_FULL_PACE) {
         uint64_t rest = (now - began) * (pace - ETD_FULL_PACE) / ETD_FULL_PACE;
         l->rest_until = now + ETD_MIN(rest, LONGEST_REST);
@@ -115,7 +115,7 @@ static void end_work(loop *l, uint64_t began) {
 }
 
 static void rest(loop *l) {
-    uint64_t now = etd_wire_now(), until = l->rest_until;
+    uint64_t now = etd_now_ns(), until = l->rest_until;
     l->rest_until = 0;
     if (until <= now)
         return;
@@ -123,7 +123,7 @@ static void rest(loop *l) {
     l->service->monitor->resting = true;
     clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &wake, NULL);
     l->service->monitor->resting = false;
-    l->service->monitor->busy_ns += etd_wire_now() - now;
+    l->service->monitor->busy_ns += etd_now_ns() - now;
 }
 
 /* The regions that a request brings with it come in the same turn. */

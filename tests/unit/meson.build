@@ -1,6 +1,9 @@
 # 'NAME': DEPENDENCIES builds test_NAME.c, which defines test_suite(), as build/tests/unit/test_NAME.
 unit_tests = {
   'common': [common],
+  'config': [server],
+  'libetd': [rig],
+  'proto': [proto],
 }
 
 unit_main = static_library('unit-main', 'main.c', dependencies: check)
