@@ -13,10 +13,12 @@ static size_t tensor_bytes(size_t count, etd_value **values) {
     return bytes;
 }
 
-/* A static tensor's sizes are constant, although it is not. */
 static bool is_foldable(const etd_rewrite *r, const etd_node *node) {
     if (etd_op_has(node, ETD_RANDOM) || etd_node_info(node)->bodies[0] ||
-        (etd_op_has(node, ETD_FOLD_LAST) && !r->finishing))
+        (etd_op_has(node, ETD_FOLD_LAST) && r->stage != ETD_STAGE_FINISH))
+        return false;
+    /* A linear can read its weight either way round, which saves a copy of it. */
+    if (etd_op_of(node) == ETD_OP_PERMUTE_COPY && r->stage == ETD_STAGE_RECOGNISE)
         return false;
     if (etd_op_has(node, ETD_SCALAR_OP) && !etd_op_has(node, ETD_READS_DATA))
         return !etd_has_dynamic_args(node);

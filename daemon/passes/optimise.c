@@ -2,16 +2,15 @@
  * rewrite adds are offered next, so one sweep does most of a stage's work. */
 #include "passes/optimise.h"
 
-typedef enum stage { LOWER, RECOGNISE, LAYOUT, QUANTIZE, FUSE, FINISH, EVERY } stage;
-
-/* Real programs settle in three or four sweeps. The limit is for those made not to. */
-enum { MAX_SWEEPS = 24 };
+/* Real programs settle in three or four sweeps, and a few rewrites a node. The limits are for those made not
+ * to. */
+enum { MAX_SWEEPS = 24, REWRITES_PER_NODE = 32 };
 
 static const struct {
-    stage stage;
+    etd_stage stage;
     const etd_pass *pass;
 } passes[ETD_PASS_COUNT] = {
-#define ETD_PASS(stage, pass) {stage, &(pass)},
+#define ETD_PASS(stage, pass) {ETD_STAGE_##stage, &(pass)},
 #include "passes/passes.def"
 #undef ETD_PASS
 };
@@ -23,23 +22,50 @@ const char *etd_pass_name(size_t index) {
 typedef struct sweep {
     etd_builder b;
     etd_rewrite rewrites[ETD_PASS_COUNT];
-    stage stage;
+    etd_stage stage;
     etd_pass_counts *counts;
+    size_t fuel; /* rewrites left */
 } sweep;
+
+/* A pass that is listed for several stages has one count. */
+static void count_rewrite(sweep *s, const etd_pass *pass) {
+    size_t first = 0;
+    while (passes[first].pass != pass)
+        first++;
+    s->counts->by_pass[first]++;
+}
+
+/* An optimisation that does not fit, as where bounds disagree, is no reason to refuse a program. */
+static bool is_fatal(const sweep *s) {
+    return s->b.status == ETD_E_MEMORY || s->b.graph->module->n_nodes > ETD_MAX_NODES ||
+           (s->b.status != ETD_OK && s->stage == ETD_STAGE_LOWER);
+}
+
+static void drop_attempt(sweep *s, etd_node *node) {
+    while (s->b.first_added && etd_node_info(s->b.first_added)->graph &&
+           etd_remove_if_dead(etd_node_info(node)->previous))
+        ;
+    s->b.first_added = NULL;
+    s->b.status = ETD_OK;
+}
 
 static bool offer(sweep *s, etd_node *node) {
     for (size_t i = 0; i < ETD_PASS_COUNT; i++) {
-        if (passes[i].stage != s->stage && (passes[i].stage != EVERY || s->stage == LOWER))
+        if (passes[i].stage != s->stage &&
+            (passes[i].stage != ETD_STAGE_EVERY || s->stage == ETD_STAGE_LOWER))
             continue;
         s->b.before = node;
         s->b.origin = node->origin;
         bool changed = passes[i].pass->rewrite(&s->rewrites[i], node);
-        if (s->b.status != ETD_OK)
-            s->b.status = etd_wrap(s->b.err, "%s, in pass %s", node->op, passes[i].pass->name);
-        if (changed || s->b.status != ETD_OK) {
-            s->counts->by_pass[i]++;
+        if (is_fatal(s)) {
+            s->b.status = etd_wrap(s->b.err, "%s", node->op);
+            return false;
+        }
+        if (changed && s->b.status == ETD_OK) {
+            count_rewrite(s, passes[i].pass);
             return true;
         }
+        drop_attempt(s, node);
     }
     return false;
 }
@@ -51,7 +77,8 @@ static bool run_sweep(sweep *s) {
         etd_node_record *record = etd_node_info(node);
         etd_refresh_args(node);
         s->b.first_added = NULL;
-        bool rewritten = !etd_remove_if_dead(node) && !record->unreadable && offer(s, node);
+        bool rewritten = !etd_remove_if_dead(node) && !record->unreadable && s->fuel && offer(s, node);
+        s->fuel -= rewritten;
         changed |= rewritten;
         if (rewritten)
             etd_remove_if_dead(node);
@@ -63,13 +90,15 @@ static bool run_sweep(sweep *s) {
     return changed;
 }
 
-static etd_status run_stage(etd_graph *graph, stage which, const etd_pass_host *host, etd_pass_counts *counts,
-                            etd_error *err) {
+static etd_status run_stage(etd_graph *graph, etd_stage which, const etd_pass_host *host,
+                            etd_pass_counts *counts, etd_error *err) {
     sweep s = {{graph, .err = err}, .stage = which, .counts = counts};
+    ETD_EACH_NODE (node, graph)
+        s.fuel += REWRITES_PER_NODE * (1 + node->n_outs);
     bool changed = true;
     for (int round = 0; changed && round < MAX_SWEEPS && s.b.status == ETD_OK; round++) {
         for (size_t i = 0; i < ETD_PASS_COUNT; i++)
-            s.rewrites[i] = (etd_rewrite){&s.b, host, NULL, which == FINISH};
+            s.rewrites[i] = (etd_rewrite){&s.b, host, NULL, which};
         changed = run_sweep(&s);
     }
     ETD_EACH_NODE (node, graph)
@@ -80,8 +109,8 @@ static etd_status run_stage(etd_graph *graph, stage which, const etd_pass_host *
 
 etd_status etd_optimise(etd_graph *graph, bool optimise, const etd_pass_host *host, etd_pass_counts *counts,
                         etd_error *err) {
-    for (int which = LOWER; which <= (optimise ? FINISH : LOWER); which++)
-        ETD_TRY(run_stage(graph, (stage)which, host, counts, err));
+    for (int which = ETD_STAGE_LOWER; which <= (optimise ? ETD_STAGE_FINISH : ETD_STAGE_LOWER); which++)
+        ETD_TRY(run_stage(graph, (etd_stage)which, host, counts, err));
     ETD_EACH_NODE (node, graph)
         for (size_t i = 0; i < 2 && etd_node_info(node)->bodies[i]; i++)
             ETD_TRY(etd_optimise(etd_node_info(node)->bodies[i], optimise, host, counts, err));

@@ -13,17 +13,29 @@ typedef struct etd_pass_host {
     bool (*on_cpu)(void *context, const etd_node *node);
 } etd_pass_host;
 
+/* passes.def says what each is for. */
+typedef enum etd_stage {
+    ETD_STAGE_LOWER,
+    ETD_STAGE_RECOGNISE,
+    ETD_STAGE_LAYOUT,
+    ETD_STAGE_QUANTIZE,
+    ETD_STAGE_FUSE,
+    ETD_STAGE_FINISH,
+    ETD_STAGE_EVERY,
+} etd_stage;
+
 typedef struct etd_rewrite {
     etd_builder *b; /* adds nodes before the one in hand, with its origin */
     const etd_pass_host *host;
-    void *memory;   /* the pass's own, NULL at the start of each sweep; take it from the builder */
-    bool finishing; /* in the last stage */
+    void *memory; /* the pass's own, NULL at the start of each sweep; take it from the builder */
+    etd_stage stage;
 } etd_rewrite;
 
 typedef struct etd_pass {
     const char *name;
     /* Returns whether it changed the graph. It builds new nodes and calls etd_replace() on the outputs; the
-     * runner removes whatever that leaves dead. It must build nothing unless it goes on to use it. */
+     * runner removes whatever that leaves dead. If the builder fails before that, the rewrite is
+     * dropped, except in the first stage. */
     bool (*rewrite)(etd_rewrite *r, etd_node *node);
 } etd_pass;
 

@@ -1,0 +1,183 @@
+/* Float32 pointwise operators -> etd::elementwise, and each takes in those before it that nothing else reads,
+ * so that a chain is one sweep through memory. */
+#include <math.h>
+
+#include "passes/match.h"
+
+enum { MAX_TERMS = ETD_ELEMENTWISE_MAX_REGISTERS, NO_TERM = -1 };
+
+/* Registers in the order in which they come up. They are sorted into the operator's order at the end. */
+typedef struct chain {
+    int count, n_inputs;
+    bool full;
+    struct term {
+        enum { INPUT, NUMBER, INSTRUCTION, KINDS } kind;
+        etd_value *input;
+        float number;
+        int opcode, a, b;
+    } terms[MAX_TERMS];
+} chain;
+
+static int add_term(chain *c, struct term term) {
+    c->full |= c->count == MAX_TERMS || (term.kind == INPUT && c->n_inputs++ == ETD_ELEMENTWISE_MAX_INPUTS);
+    if (c->full)
+        return NO_TERM;
+    c->terms[c->count] = term;
+    return c->count++;
+}
+
+static int number(chain *c, double value) {
+    return add_term(c, (struct term){NUMBER, .number = (float)value});
+}
+
+static int operand(chain *c, etd_value *v) {
+    double value;
+    if (etd_match_number(v, &value) && (!etd_is_tensor(v) || !v->tensor.rank))
+        return number(c, value);
+    for (int i = 0; i < c->count; i++)
+        if (c->terms[i].input == v)
+            return i;
+    return etd_is_f32(v) ? add_term(c, (struct term){INPUT, v}) : NO_TERM;
+}
+
+static int apply(chain *c, int opcode, int a, int b) {
+    return a == NO_TERM || b == NO_TERM
+               ? NO_TERM
+               : add_term(c, (struct term){INSTRUCTION, .opcode = opcode, .a = a, .b = b});
+}
+
+static int activation(chain *c, const etd_node *node, int x) {
+    static const int opcodes[ETD_ACT_COUNT] = {
+        [ETD_ACT_GELU] = ETD_EW_GELU,
+        [ETD_ACT_GELU_TANH] = ETD_EW_GELU_TANH,
+        [ETD_ACT_SILU] = ETD_EW_SILU,
+        [ETD_ACT_SIGMOID] = ETD_EW_SIGMOID,
+        [ETD_ACT_TANH] = ETD_EW_TANH,
+        [ETD_ACT_HARDSWISH] = ETD_EW_HARDSWISH,
+        [ETD_ACT_HARDSIGMOID] = ETD_EW_HARDSIGMOID,
+    };
+    int64_t kind = etd_arg_int(node, ETD_ACTIVATION_KIND);
+    double alpha = etd_arg_double(node, ETD_ACTIVATION_ALPHA),
+           beta = etd_arg_double(node, ETD_ACTIVATION_BETA);
+    if (!etd_constant_from(node, 1) || kind <= ETD_ACT_NONE || kind >= ETD_ACT_COUNT)
+        return NO_TERM;
+    if (kind == ETD_ACT_LEAKY_RELU)
+        return apply(c, ETD_EW_PRELU, x, number(c, alpha));
+    if (kind != ETD_ACT_CLAMP)
+        return apply(c, opcodes[kind], x, x);
+    x = apply(c, ETD_EW_MAX, x, number(c, alpha));
+    return beta == INFINITY ? x : apply(c, ETD_EW_MIN, x, number(c, beta));
+}
+
+static int power(chain *c, const etd_value *exponent, int x) {
+    if (etd_is_number(exponent, 2))
+        return apply(c, ETD_EW_MUL, x, x);
+    return etd_is_number(exponent, 3) ? apply(c, ETD_EW_MUL, apply(c, ETD_EW_MUL, x, x), x) : NO_TERM;
+}
+
+/* where(x > 0, x, x * slope), which is how PReLU arrives. */
+static int prelu(chain *c, const etd_node *where) {
+    etd_value *x = where->args[1];
+    const etd_node *test = etd_made_by(where->args[0], ETD_OP_GT_SCALAR),
+                   *scaled = etd_producer(where->args[2]);
+    if (!test || test->args[0] != x || !etd_is_number(test->args[1], 0) ||
+        etd_arithmetic_of(scaled) != ETD_MUL || (scaled->args[0] != x && scaled->args[1] != x))
+        return NO_TERM;
+    int value = operand(c, x);
+    return apply(c, ETD_EW_PRELU, value, operand(c, scaled->args[scaled->args[0] == x]));
+}
+
+static int translate(chain *c, const etd_node *node) {
+    static const struct {
+        etd_op op;
+        int opcode;
+    } direct[] = {
+        {ETD_OP_MINIMUM, ETD_EW_MIN}, {ETD_OP_MAXIMUM, ETD_EW_MAX}, {ETD_OP_PRELU_KERNEL, ETD_EW_PRELU},
+        {ETD_OP_NEG, ETD_EW_NEG},     {ETD_OP_ABS, ETD_EW_ABS},     {ETD_OP_SQRT, ETD_EW_SQRT},
+        {ETD_OP_RSQRT, ETD_EW_RSQRT}, {ETD_OP_EXP, ETD_EW_EXP},     {ETD_OP_ERF, ETD_EW_ERF},
+    };
+    static const int arithmetic[] = {
+        [ETD_ADD] = ETD_EW_ADD, [ETD_SUB] = ETD_EW_SUB, [ETD_MUL] = ETD_EW_MUL, [ETD_DIV] = ETD_EW_DIV};
+    etd_op op = etd_op_of(node);
+    if (op == ETD_OP_WHERE_SELF)
+        return prelu(c, node);
+    int x = operand(c, node->args[0]);
+    if (etd_arithmetic_of(node) != ETD_NOT_ARITHMETIC)
+        return apply(c, arithmetic[etd_arithmetic_of(node)], x, operand(c, node->args[1]));
+    for (size_t i = 0; i < ETD_COUNT(direct); i++)
+        if (direct[i].op == op)
+            return apply(c, direct[i].opcode, x, operand(c, node->args[node->n_args - 1]));
+    if (op == ETD_OP_FUSED_ACTIVATION)
+        return activation(c, node, x);
+    if (op == ETD_OP_RECIPROCAL)
+        return apply(c, ETD_EW_DIV, number(c, 1), x);
+    return op == ETD_OP_POW_TENSOR_SCALAR ? power(c, node->args[1], x) : NO_TERM;
+}
+
+/* Copies an etd::elementwise node's program, with that of the input `inlined` in that input's place. */
+static int splice(chain *c, const etd_node *node, const etd_value *inlined) {
+    const etd_value *inputs = node->args[ETD_ELEMENTWISE_INPUTS],
+                    *numbers = node->args[ETD_ELEMENTWISE_NUMBERS];
+    int terms[MAX_TERMS] = {0};
+    size_t count = 0;
+    for (size_t i = 0; i < inputs->list.count; i++)
+        terms[count++] = inputs->list.items[i] == inlined ? splice(c, etd_producer(inlined), NULL)
+                                                          : operand(c, inputs->list.items[i]);
+    for (size_t i = 0; i < numbers->list.count; i++)
+        terms[count++] = number(c, etd_as_double(numbers->list.items[i]));
+    for (size_t i = 0; i < etd_arg_count(node, ETD_ELEMENTWISE_CODE); i += 3, count++)
+        terms[count] = apply(c, (int)etd_arg_item(node, ETD_ELEMENTWISE_CODE, i),
+                             terms[etd_arg_item(node, ETD_ELEMENTWISE_CODE, i + 1)],
+                             terms[etd_arg_item(node, ETD_ELEMENTWISE_CODE, i + 2)]);
+    return count ? terms[count - 1] : NO_TERM;
+}
+
+static bool emit(etd_builder *b, etd_node *node, const chain *c) {
+    etd_value *inputs[MAX_TERMS], *numbers[MAX_TERMS];
+    int64_t registers[MAX_TERMS] = {0}, code[3 * MAX_TERMS], next = 0;
+    size_t counts[KINDS] = {0};
+    for (unsigned kind = INPUT; kind < KINDS; kind++)
+        for (int i = 0; i < c->count; i++) {
+            const struct term *t = &c->terms[i];
+            if (t->kind != kind)
+                continue;
+            size_t at = counts[kind]++;
+            registers[i] = next++;
+            if (kind == INPUT)
+                inputs[at] = t->input;
+            else if (kind == NUMBER)
+                numbers[at] = etd_double(b, t->number);
+            else
+                memcpy(code + 3 * at, (int64_t[]){t->opcode, registers[t->a], registers[t->b]},
+                       3 * sizeof *code);
+        }
+    return etd_rewrite_to(node, ETD_EMIT_LIKE(b, ETD_OP_FUSED_ELEMENTWISE, node->outs[0],
+                                              etd_list(b, counts[INPUT], inputs),
+                                              etd_list(b, counts[NUMBER], numbers),
+                                              etd_ints(b, 3 * counts[INSTRUCTION], code)));
+}
+
+/* A smaller producer stays apart, or it would be computed again for each element that it broadcasts to. */
+static bool absorb(etd_builder *b, etd_node *node) {
+    const etd_value *inputs = node->args[ETD_ELEMENTWISE_INPUTS];
+    for (size_t i = 0; i < inputs->list.count; i++) {
+        const etd_value *v = inputs->list.items[i];
+        chain c = {0};
+        if (etd_made_solely_by(v, ETD_OP_FUSED_ELEMENTWISE) &&
+            etd_numel(&v->tensor) == etd_numel(etd_out_tensor(node, 0)) && splice(&c, node, v) != NO_TERM &&
+            !c.full)
+            return emit(b, node, &c);
+    }
+    return false;
+}
+
+static bool fuse(etd_rewrite *r, etd_node *node) {
+    if (etd_op_of(node) == ETD_OP_FUSED_ELEMENTWISE)
+        return absorb(r->b, node);
+    chain c = {0};
+    return etd_op_has(node, ETD_POINTWISE) && node->n_outs == 1 && etd_is_f32(node->outs[0]) &&
+           translate(&c, node) != NO_TERM && c.n_inputs && r->host->on_cpu(r->host->context, node) &&
+           emit(r->b, node, &c);
+}
+
+const etd_pass etd_pass_fuse_elementwise = {"fuse-elementwise", fuse};

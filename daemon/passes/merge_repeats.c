@@ -1,0 +1,107 @@
+/* A node that repeats an earlier one -> the earlier one's results. */
+#include "passes/pass.h"
+
+/* Constants up to this size are compared by content: the exporter makes one for each use of a number. */
+enum { SMALL_BYTES = 16, PROBES = 8 };
+
+typedef struct seen_nodes {
+    size_t mask;
+    etd_node *nodes[];
+} seen_nodes;
+
+static bool is_small(const etd_value *v) {
+    return etd_nbytes(&v->tensor) <= SMALL_BYTES;
+}
+
+static uint64_t hash_leaf(const etd_value *v) {
+    if (!etd_is_constant(v))
+        return v->id;
+    if (etd_is_tensor(v))
+        return is_small(v) ? 0 : (uintptr_t)v->tensor.data;
+    return v->kind == ETD_KIND_INT || v->kind == ETD_KIND_DOUBLE ? (uint64_t)v->integer : v->kind;
+}
+
+static size_t hash_node(const etd_node *node) {
+    uint64_t hash = etd_op_of(node);
+    for (size_t i = 0; i < node->n_args; i++)
+        for (size_t j = 0; j < etd_leaf_count(node->args[i]); j++)
+            hash = (hash ^ hash >> 29 ^ hash_leaf(etd_leaf(node->args[i], j))) * 0x9e3779b97f4a7c15U;
+    return (size_t)(hash >> 32);
+}
+
+static bool same_type(const etd_value *a, const etd_value *b) {
+    return a->kind == b->kind && (!etd_is_tensor(a) || (a->tensor.dtype == b->tensor.dtype &&
+                                                        etd_same_shape(&a->tensor, &b->tensor)));
+}
+
+static bool same_leaf(const etd_value *a, const etd_value *b) {
+    if (a == b || !etd_is_constant(a) || !etd_is_constant(b) || !same_type(a, b))
+        return a == b;
+    switch (a->kind) {
+    case ETD_KIND_TENSOR:
+        return a->tensor.data == b->tensor.data ||
+               (is_small(a) && !memcmp(a->tensor.data, b->tensor.data, etd_nbytes(&a->tensor)));
+    case ETD_KIND_STRING:
+        return !strcmp(a->string, b->string);
+    case ETD_KIND_BOOL:
+        return a->boolean == b->boolean;
+    default:
+        return a->integer == b->integer; /* a double's bits too */
+    }
+}
+
+static bool same_node(const etd_node *a, const etd_node *b) {
+    if (etd_op_of(a) != etd_op_of(b) || a->n_outs != b->n_outs)
+        return false;
+    for (size_t i = 0; i < a->n_outs; i++)
+        if (!same_type(a->outs[i], b->outs[i]))
+            return false;
+    for (size_t i = 0; i < a->n_args; i++) {
+        if (a->args[i]->kind != b->args[i]->kind || etd_leaf_count(a->args[i]) != etd_leaf_count(b->args[i]))
+            return false;
+        for (size_t j = 0; j < etd_leaf_count(a->args[i]); j++)
+            if (!same_leaf(etd_leaf(a->args[i], j), etd_leaf(b->args[i], j)))
+                return false;
+    }
+    return true;
+}
+
+static seen_nodes *new_table(etd_builder *b) {
+    size_t size = PROBES;
+    size_t count = 0;
+    ETD_EACH_NODE (node, b->graph)
+        count++;
+    while (size < 4 * count)
+        size *= 2;
+    seen_nodes *seen = etd_build_alloc(b, 1, sizeof *seen + size * sizeof(etd_node *));
+    if (seen)
+        seen->mask = size - 1;
+    return seen;
+}
+
+/* The table may forget a node, which only leaves a repeat in the graph. */
+static bool merge(etd_rewrite *r, etd_node *node) {
+    if (etd_op_has(node, ETD_RANDOM | ETD_EFFECT) || etd_node_info(node)->bodies[0])
+        return false;
+    seen_nodes *seen = r->memory = r->memory ? r->memory : new_table(r->b);
+    if (!seen)
+        return false;
+    size_t hash = hash_node(node);
+    etd_node **vacant = &seen->nodes[hash & seen->mask];
+    for (size_t probe = 0; probe < PROBES; probe++) {
+        etd_node **entry = &seen->nodes[(hash + probe) & seen->mask];
+        if (*entry == node)
+            return false;
+        if (!*entry || !etd_node_info(*entry)->graph) {
+            vacant = entry;
+        } else if (same_node(*entry, node)) {
+            for (size_t i = 0; i < node->n_outs; i++)
+                etd_replace(node->outs[i], (*entry)->outs[i]);
+            return true;
+        }
+    }
+    *vacant = node;
+    return false;
+}
+
+const etd_pass etd_pass_merge_repeats = {"merge-repeats", merge};
