@@ -55,14 +55,33 @@ etd_bytes etd_delegate_data(etd_delegate_call *call, const char *key) {
     return data;
 }
 
+bool etd_split_payload(etd_delegate_call *call, const char *identifier, fb_buffer *graph, etd_bytes *data) {
+    enum { GRAPH_AT = 10, GRAPH_SIZE = 14, DATA_AT = 18, DATA_SIZE = 22, HEADER_SIZE = 30 };
+    etd_bytes payload = call->payload;
+    *graph = (fb_buffer){payload.data, payload.size};
+    if (payload.size < HEADER_SIZE || !fb_has_identifier(payload.data, payload.size, identifier))
+        return true;
+    uint64_t graph_at = fb_load(payload.data + GRAPH_AT, 4),
+             graph_size = fb_load(payload.data + GRAPH_SIZE, 4);
+    uint64_t data_at = fb_load(payload.data + DATA_AT, 4), data_size = fb_load(payload.data + DATA_SIZE, 8);
+    if (!etd_within(graph_at, graph_size, payload.size) ||
+        (data_size && !etd_within(data_at, data_size, payload.size)))
+        return etd_build_fail(call->builder, ETD_E_PROGRAM,
+                              "the header points outside the payload's %zu bytes", payload.size);
+    *graph = (fb_buffer){payload.data + graph_at, (size_t)graph_size};
+    if (data_size)
+        *data = (etd_bytes){payload.data + data_at, (size_t)data_size};
+    return true;
+}
+
 void etd_delegate_missing_op(etd_delegate_call *call, const char *name) {
     note_missing(call, ETD_MISSING_OPERATOR, name);
 }
 
 static slot *argument(etd_delegate_call *call, size_t arg) {
     if (arg >= call->n_args)
-        return etd_build_fail(call->builder, ETD_E_PROGRAM, "it wants argument %zu, and the call has %zu", arg,
-                              call->n_args);
+        return etd_build_fail(call->builder, ETD_E_PROGRAM, "it wants argument %zu, and the call has %zu",
+                              arg, call->n_args);
     return call->builder->status == ETD_OK ? record_of(call)->instruction->args[arg] : NULL;
 }
 
@@ -104,8 +123,9 @@ void etd_delegate_output(etd_delegate_call *call, size_t arg, etd_value *value, 
     if (!s || !value)
         etd_build_fail(call->builder, ETD_E_PROGRAM, "nothing computes result %zu", arg);
     else
-        record_of(call)->outputs[arg] =
-            s->type == VALUE_TENSOR && etd_is_tensor(value) ? conform(record_of(call)->r, s, value, order) : value;
+        record_of(call)->outputs[arg] = s->type == VALUE_TENSOR && etd_is_tensor(value)
+                                            ? conform(record_of(call)->r, s, value, order)
+                                            : value;
 }
 
 typedef struct state_key {
@@ -119,7 +139,8 @@ static const char *key_of(etd_delegate_call *call, const char *name, size_t numb
     return name ? name : key->text;
 }
 
-etd_value *etd_delegate_state(etd_delegate_call *call, const char *name, size_t number, const etd_value *like) {
+etd_value *etd_delegate_state(etd_delegate_call *call, const char *name, size_t number,
+                              const etd_value *like) {
     method_reader *r = record_of(call)->r;
     state_key storage;
     const char *key = key_of(call, name, number, &storage);
@@ -141,7 +162,8 @@ void etd_delegate_set_state(etd_delegate_call *call, const char *name, size_t nu
     if (!state)
         state = pte_add_state(r, key, value, (etd_bytes){0});
     if (!state || !value || !etd_is_tensor(value) || r->depth)
-        etd_build_fail(call->builder, ETD_E_UNSUPPORTED, "it writes state '%s' under a condition, or with no tensor", key);
+        etd_build_fail(call->builder, ETD_E_UNSUPPORTED,
+                       "it writes state '%s' under a condition, or with no tensor", key);
     else if (state->initial.by)
         pte_store(r, state->initial.by, value);
     else
@@ -156,7 +178,8 @@ static etd_value *bytes_constant(etd_builder *b, etd_bytes bytes) {
 static size_t count_outputs(call_record *c, const char *backend) {
     etd_read_job *job = c->r->job;
     size_t count = 0, n_args = c->call.n_args;
-    if (!c->incomplete && job->count_outputs && job->count_outputs(job->context, backend, c->call.payload, &count))
+    if (!c->incomplete && job->count_outputs &&
+        job->count_outputs(job->context, backend, c->call.payload, &count))
         return count;
     for (count = 0; count < n_args; count++) {
         const slot *s = c->instruction->args[n_args - 1 - count];
@@ -170,7 +193,8 @@ static void opaque_call(call_record *c, const char *backend) {
     etd_builder *b = &c->r->b;
     size_t n_args = c->call.n_args, n_outs = count_outputs(c, backend), n_specs = c->specs.count;
     if (n_outs > n_args) {
-        etd_build_fail(b, ETD_E_PROGRAM, "its payload has %zu outputs, and the call %zu arguments", n_outs, n_args);
+        etd_build_fail(b, ETD_E_PROGRAM, "its payload has %zu outputs, and the call %zu arguments", n_outs,
+                       n_args);
         return;
     }
     size_t n_inputs = n_args - n_outs;
@@ -195,7 +219,8 @@ static void opaque_call(call_record *c, const char *backend) {
         settings[i] = bytes_constant(b, spec_value(fb_table_at(c->specs, i)));
     }
     etd_value *args[] = {etd_string(b, backend, strlen(backend)), bytes_constant(b, c->call.payload),
-                         etd_list(b, n_specs, keys), etd_list(b, n_specs, settings), etd_list(b, n_inputs, values)};
+                         etd_list(b, n_specs, keys), etd_list(b, n_specs, settings),
+                         etd_list(b, n_inputs, values)};
     etd_node *node = etd_add_node(b, ETD_OP_DELEGATE, ETD_COUNT(args), args, n_outs, outs);
     if (!node)
         return;
@@ -212,8 +237,8 @@ static etd_bytes find_payload(method_reader *r, fb_table delegate) {
         r->b.status = etd_segment(r->pte, index, &payload, r->b.err);
         return payload;
     }
-    fb_vector bytes =
-        fb_items(fb_table_at(fb_items(r->pte->root, PROGRAM_INLINE_PAYLOADS, FB_OFFSET), index), ONLY_FIELD, 1);
+    fb_vector bytes = fb_items(fb_table_at(fb_items(r->pte->root, PROGRAM_INLINE_PAYLOADS, FB_OFFSET), index),
+                               ONLY_FIELD, 1);
     return (etd_bytes){fb_bytes(bytes), bytes.count};
 }
 
@@ -233,7 +258,9 @@ static const char *known_backend(method_reader *r, const char *id) {
 
 void pte_delegate_call(method_reader *r, const instruction *call) {
     fb_table delegate = fb_table_at(fb_items(r->table, METHOD_DELEGATES, FB_OFFSET), call->target);
-    call_record c = {{&r->b, find_payload(r, delegate), call->n_args}, r, call,
+    call_record c = {{&r->b, find_payload(r, delegate), call->n_args},
+                     r,
+                     call,
                      fb_items(delegate, DELEGATE_SPECS, FB_OFFSET)};
     const char *backend = known_backend(r, fb_string(delegate, DELEGATE_ID));
     c.outputs = etd_build_alloc(&r->b, call->n_args, sizeof(etd_value *));

@@ -4,6 +4,7 @@
 #define ETD_READ_DELEGATE_H
 
 #include "graph/builder.h"
+#include "read/flatbuffer.h"
 
 typedef struct etd_bytes {
     const uint8_t *data; /* NULL if there is no such thing */
@@ -23,6 +24,9 @@ typedef etd_status etd_delegate_reader(etd_delegate_call *call);
 #include "read/readers.def"
 #undef ETD_READER
 
+/* For XNNPACK's and Vulkan's header, which locates a FlatBuffer and inline constants. A payload without that
+ * identifier is all FlatBuffer. */
+bool etd_split_payload(etd_delegate_call *call, const char *identifier, fb_buffer *graph, etd_bytes *data);
 /* A compile spec's value. */
 etd_bytes etd_delegate_spec(etd_delegate_call *call, const char *key);
 /* Named data, from the .pte or a .ptd. A missing key fails the call, and is reported with all the rest. */
@@ -37,7 +41,8 @@ typedef enum etd_border_order {
     ETD_MEMORY_ORDER,  /* the sizes permuted by the .pte's dim order */
 } etd_border_order;
 
-/* The kind, dtype and bounds that the .pte declares for an argument, in logical order. Not for use in nodes. */
+/* The kind, dtype and bounds that the .pte declares for an argument, in logical order. Not for use in nodes.
+ */
 const etd_value *etd_delegate_declared(etd_delegate_call *call, size_t arg);
 etd_value *etd_delegate_input(etd_delegate_call *call, size_t arg, etd_border_order order);
 /* Converts the value to the declared dtype, and to the declared shape if that only differs by a view. */
@@ -46,7 +51,8 @@ void etd_delegate_output(etd_delegate_call *call, size_t arg, etd_value *value, 
 /* State that lives in the payload: its value now. `like` gives dtype and shape, and, if it is a constant, the
  * first contents, which are otherwise zeros. Calls that give one name share the state, in any method; with a
  * NULL name it belongs to this delegate, under `number`. */
-etd_value *etd_delegate_state(etd_delegate_call *call, const char *name, size_t number, const etd_value *like);
+etd_value *etd_delegate_state(etd_delegate_call *call, const char *name, size_t number,
+                              const etd_value *like);
 void etd_delegate_set_state(etd_delegate_call *call, const char *name, size_t number, etd_value *value);
 
 #endif

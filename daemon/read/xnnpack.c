@@ -1,25 +1,11 @@
 /* XnnpackBackend payloads: the header, and the walk over the graph. */
 #include "read/xnnpack.h"
 
-enum { HEADER_SIZE = 30, HEADER_GRAPH = 10, HEADER_GRAPH_SIZE = 14, HEADER_DATA = 18, HEADER_DATA_SIZE = 22 };
 enum { GRAPH_NODES = 1 };
 
 static bool locate_graph(xnn_reader *r) {
-    etd_bytes payload = r->call->payload;
-    r->buffer = (fb_buffer){payload.data, payload.size};
-    if (payload.size >= HEADER_SIZE && fb_has_identifier(payload.data, payload.size, "XH00")) {
-        uint64_t graph = fb_load(payload.data + HEADER_GRAPH, 4);
-        uint64_t graph_size = fb_load(payload.data + HEADER_GRAPH_SIZE, 4);
-        uint64_t data = fb_load(payload.data + HEADER_DATA, 4);
-        uint64_t data_size = fb_load(payload.data + HEADER_DATA_SIZE, 8);
-        if (!etd_within(graph, graph_size, payload.size) ||
-            (data_size && !etd_within(data, data_size, payload.size)))
-            return etd_build_fail(r->b, ETD_E_PROGRAM, "the header points outside the payload's %zu bytes",
-                                  payload.size);
-        r->buffer = (fb_buffer){payload.data + graph, (size_t)graph_size};
-        if (data_size)
-            r->constants = (etd_bytes){payload.data + data, (size_t)data_size};
-    }
+    if (!etd_split_payload(r->call, "XH00", &r->buffer, &r->constants))
+        return false;
     if (!fb_has_identifier(r->buffer.data, r->buffer.size, "XN01") &&
         !fb_has_identifier(r->buffer.data, r->buffer.size, "XN00"))
         return etd_build_fail(r->b, ETD_E_PROGRAM, "the payload is not an XN00 or XN01 graph");
