@@ -97,6 +97,19 @@ static void bind_memory(const etd_method *method, const etd_state *state, const 
     }
 }
 
+/* Where a state's last call was also this method's, a device's copy of what it updates is still good. */
+static void mark_kept(const etd_method *method, const etd_state *state) {
+    const etd_graph *graph = method->plan->graph;
+    for (size_t i = 0; i < graph->n_carried; i++) {
+        const etd_carried *c = &graph->carried[i];
+        const etd_node *update = etd_value_info(c->out)->producer;
+        bool kept = state->last_call && state->last_call == method->last_call && update &&
+                    etd_op_has(update, ETD_UPDATES_ARG0 | ETD_UPDATES_ARG1) &&
+                    update->args[etd_op_has(update, ETD_UPDATES_ARG1)] == c->in;
+        c->in->flags = (c->in->flags & ~(uint32_t)ETD_VALUE_KEPT) | (kept ? ETD_VALUE_KEPT : 0);
+    }
+}
+
 static void hand_back(const etd_method *method, const etd_call *call) {
     const etd_plan *plan = method->plan;
     for (size_t i = 0; i < plan->graph->n_outputs; i++) {
@@ -114,6 +127,7 @@ static etd_status run_method(const etd_method *method, etd_state *state, etd_exe
     ETD_TRY(bind_inputs(run->machine, method, run->call, err));
     ETD_TRY(etd_state_materialise(state, err));
     bind_memory(method, state, run->call);
+    mark_kept(method, state);
     ETD_TRY(etd_execute(run, method->plan, err));
     hand_back(method, run->call);
     return etd_commit_carried(run, method->plan, err);
@@ -124,10 +138,12 @@ etd_status etd_program_run(etd_program *program, etd_state *state, const etd_cal
         return etd_fail(err, ETD_E_USAGE, "the program was opened only to be described");
     if (call->method >= program->module.n_methods)
         return etd_fail(err, ETD_E_NOT_FOUND, "no method %zu: the program has %zu", call->method, program->module.n_methods);
-    const etd_method *method = &program->methods[call->method];
+    etd_method *method = &program->methods[call->method];
     etd_execution run = {&program->machine, call, call->times ? etd_now_ns() : 0};
     etd_status status = run_method(method, state, &run, err);
     etd_pool_park(program->plugins->pool);
+    method->last_call = ++program->calls;
+    state->last_call = status == ETD_OK ? method->last_call : 0;
     if (status == ETD_OK)
         return ETD_OK;
     state->spoilt |= run.wrote_state;

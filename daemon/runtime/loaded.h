@@ -11,6 +11,7 @@ typedef struct etd_method {
     etd_signature signature;
     etd_plan *plan;
     etd_pass_counts rewrites;
+    uint64_t last_call;
 } etd_method;
 
 struct etd_program {
@@ -28,6 +29,7 @@ struct etd_program {
     void *arena; /* serves one method at a time */
     size_t arena_bytes;
     etd_machine machine;
+    uint64_t calls; /* so far; they are numbered from 1 */
 
     size_t *state_offsets, state_bytes;
     uint8_t identity[ETD_IDENTITY_BYTES]; /* a hash of the files, if the program has state */
@@ -37,6 +39,7 @@ struct etd_state {
     etd_program *program;
     char *data; /* NULL until it is used */
     bool spoilt;
+    uint64_t last_call; /* 0 after a reset, a restore or a failure */
 };
 
 /* state.c */
