@@ -9,7 +9,7 @@ static int64_t plus(int64_t a, int64_t b) {
     return (int64_t)((uint64_t)a + (uint64_t)b);
 }
 
-static void cut(etd_view *view, int axis, int64_t start, int64_t length, int64_t step) {
+static void cut(etd_strided *view, int axis, int64_t start, int64_t length, int64_t step) {
     etd_tensor *t = &view->tensor;
     if (length)
         view->offset = plus(view->offset, times(start, t->strides[axis]));
@@ -29,7 +29,7 @@ static int64_t slice_bound(const etd_value *bound, int64_t size, int64_t absent)
     return at < 0 ? ETD_MAX(at + size, 0) : ETD_MIN(at, size);
 }
 
-etd_status etd_view_slice(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_slice(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     int axis;
     ETD_TRY(real_axis(&view->tensor, etd_arg_int(node, first), &axis, err));
     int64_t size = view->tensor.shape[axis], step = etd_arg_int(node, first + 3);
@@ -41,7 +41,7 @@ etd_status etd_view_slice(const etd_node *node, size_t first, etd_view *view, et
     return ETD_OK;
 }
 
-etd_status etd_view_select(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_select(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     int axis;
     ETD_TRY(real_axis(&view->tensor, etd_arg_int(node, first), &axis, err));
     int64_t size = view->tensor.shape[axis], index = etd_arg_int(node, first + 1);
@@ -54,7 +54,7 @@ etd_status etd_view_select(const etd_node *node, size_t first, etd_view *view, e
     return ETD_OK;
 }
 
-etd_status etd_view_narrow(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_narrow(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     int axis;
     ETD_TRY(real_axis(&view->tensor, etd_arg_int(node, first), &axis, err));
     int64_t size = view->tensor.shape[axis];
@@ -69,7 +69,7 @@ etd_status etd_view_narrow(const etd_node *node, size_t first, etd_view *view, e
     return ETD_OK;
 }
 
-etd_status etd_view_diagonal(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_diagonal(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     etd_tensor *t = &view->tensor;
     int rows, columns;
     ETD_TRY(real_axis(t, etd_arg_int(node, first + 1), &rows, err));
@@ -88,7 +88,7 @@ etd_status etd_view_diagonal(const etd_node *node, size_t first, etd_view *view,
     return etd_insert_axis(t, t->rank, length, stride, err);
 }
 
-etd_status etd_view_unfold(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_unfold(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     etd_tensor *t = &view->tensor;
     int axis;
     ETD_TRY(etd_check_axis(etd_arg_int(node, first), t->rank, &axis, err));
@@ -102,7 +102,7 @@ etd_status etd_view_unfold(const etd_node *node, size_t first, etd_view *view, e
     return etd_insert_axis(t, t->rank, window, stride, err);
 }
 
-etd_status etd_view_expand(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_expand(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     etd_tensor *t = &view->tensor;
     size_t rank = etd_arg_count(node, first);
     if (rank < (size_t)t->rank)
@@ -121,6 +121,17 @@ etd_status etd_view_expand(const etd_node *node, size_t first, etd_view *view, e
     return ETD_OK;
 }
 
+etd_status etd_view_unsqueezed(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
+    size_t rank = (size_t)view->tensor.rank + etd_arg_count(node, first);
+    uint32_t axes;
+    ETD_TRY(etd_check_rank(rank, err));
+    ETD_TRY(etd_check_axes(node->args[first], (int)rank, &axes, err));
+    for (int axis = 0; axis < (int)rank; axis++)
+        if (etd_has_axis(axes, axis))
+            ETD_TRY(etd_insert_axis(&view->tensor, axis, 1, 0, err));
+    return ETD_OK;
+}
+
 static void swap_axes(etd_tensor *t, int a, int b) {
     int64_t size = t->shape[a], stride = t->strides[a];
     t->shape[a] = t->shape[b];
@@ -129,7 +140,7 @@ static void swap_axes(etd_tensor *t, int a, int b) {
     t->strides[b] = stride;
 }
 
-etd_status etd_view_transpose(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_transpose(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     int a, b;
     ETD_TRY(etd_check_axis(etd_arg_int(node, first), view->tensor.rank, &a, err));
     ETD_TRY(etd_check_axis(etd_arg_int(node, first + 1), view->tensor.rank, &b, err));
@@ -137,7 +148,7 @@ etd_status etd_view_transpose(const etd_node *node, size_t first, etd_view *view
     return ETD_OK;
 }
 
-etd_status etd_view_t(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_t(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     (void)node;
     (void)first;
     if (view->tensor.rank > 2)
@@ -147,7 +158,7 @@ etd_status etd_view_t(const etd_node *node, size_t first, etd_view *view, etd_er
     return ETD_OK;
 }
 
-etd_status etd_view_permute(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_permute(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     etd_tensor source = view->tensor;
     uint32_t axes;
     ETD_TRY(etd_check_axes(node->args[first], source.rank, &axes, err));
@@ -162,7 +173,7 @@ etd_status etd_view_permute(const etd_node *node, size_t first, etd_view *view, 
     return ETD_OK;
 }
 
-etd_status etd_view_flip(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_flip(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     uint32_t axes;
     ETD_TRY(etd_check_axes(node->args[first], view->tensor.rank, &axes, err));
     for (int axis = 0; axis < view->tensor.rank; axis++)
@@ -171,7 +182,7 @@ etd_status etd_view_flip(const etd_node *node, size_t first, etd_view *view, etd
     return ETD_OK;
 }
 
-etd_status etd_view_as_strided(const etd_node *node, size_t first, etd_view *view, etd_error *err) {
+etd_status etd_view_as_strided(const etd_node *node, size_t first, etd_strided *view, etd_error *err) {
     etd_tensor *t = &view->tensor;
     size_t rank = etd_arg_count(node, first);
     ETD_TRY(etd_check_rank(rank, err));

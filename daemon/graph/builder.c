@@ -2,6 +2,7 @@
 #include "graph/builder.h"
 
 #include "common/indexing.h"
+#include "graph/ops/rules.h"
 
 static etd_value **copy_row(etd_builder *b, etd_op op, size_t count, etd_value *const *values) {
     etd_value **copy = etd_build_alloc(b, count, sizeof(etd_value *));
@@ -84,6 +85,16 @@ static bool has_shape_rule(etd_op op) {
     return op != ETD_OP_CUSTOM && op != ETD_OP_DELEGATE && op != ETD_OP_COND && op != ETD_OP_LOOP;
 }
 
+/* The exporter bounds masked_select's result by `self` alone, although the mask may broadcast it. */
+static void widen_selection(const etd_node *node) {
+    etd_tensor whole = *etd_arg_tensor(node, 0), *out = etd_out_tensor(node, 0);
+    if (out->rank == 1 && etd_broadcast_with(&whole, etd_arg_tensor(node, 1), NULL) == ETD_OK) {
+        whole.dtype = out->dtype;
+        if (etd_check_tensor(&whole, NULL) == ETD_OK)
+            out->shape[0] = ETD_MAX(out->shape[0], etd_numel(&whole));
+    }
+}
+
 etd_node *etd_add_node(etd_builder *b, etd_op op, size_t n_args, etd_value *const *args, size_t n_outs,
                        etd_value *const *outs) {
     etd_node *node = new_node(b, op, n_args, args, n_outs, outs);
@@ -93,6 +104,8 @@ etd_node *etd_add_node(etd_builder *b, etd_op op, size_t n_args, etd_value *cons
         etd_node_info(node)->op = ETD_OP_INDEX_BY_MASK;
         node->op = etd_ops[ETD_OP_INDEX_BY_MASK].name;
     }
+    if (op == ETD_OP_MASKED_SELECT)
+        widen_selection(node);
     bool reads_data = etd_op_has(node, ETD_READS_DATA), scalar = etd_op_has(node, ETD_SCALAR_OP);
     if (reads_data || etd_has_dynamic_args(node)) {
         mark_dynamic(node);

@@ -63,7 +63,7 @@ bool etd_view_strides(const etd_node *node, bool may_merge, etd_tensor *view, in
     }
     if (!viewer)
         return reshape_strides(in, view, may_merge);
-    etd_view picked = {*in};
+    etd_strided picked = {*in};
     if (viewer(node, 1, &picked, NULL) != ETD_OK || picked.tensor.rank != view->rank)
         return false;
     memcpy(view->strides, picked.tensor.strides, sizeof view->strides);

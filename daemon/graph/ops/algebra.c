@@ -1,3 +1,5 @@
+#include "common/views.h"
+#include "graph/graph.h"
 #include "graph/ops/aten.h"
 
 /* Of the arguments `first` and `first + 1`: matrices, batches of them, or a matrix and a vector. */
@@ -55,13 +57,26 @@ etd_status etd_shape_linear(const etd_node *node, etd_error *err) {
     return etd_shape_all_outputs(node, &shape);
 }
 
+etd_status etd_shape_trilinear(const etd_node *node, etd_error *err) {
+    etd_tensor shape = {ETD_UINT8};
+    for (size_t i = 0; i < 3; i++) {
+        etd_strided factor = {*etd_arg_tensor(node, i)};
+        ETD_TRY(etd_view_unsqueezed(node, 3 + i, &factor, err));
+        ETD_TRY(etd_broadcast_with(&shape, &factor.tensor, err));
+    }
+    uint32_t summed;
+    ETD_TRY(etd_check_tensor(&shape, err));
+    ETD_TRY(etd_check_axes(node->args[6], shape.rank, &summed, err));
+    for (int axis = shape.rank - 1; axis >= 0; axis--)
+        if (etd_has_axis(summed, axis))
+            etd_remove_axis(&shape, axis);
+    return etd_shape_all_outputs(node, &shape);
+}
+
 etd_status etd_shape_dist(const etd_node *node, etd_error *err) {
     etd_tensor shape = *etd_arg_tensor(node, 0);
     ETD_TRY(etd_broadcast_with(&shape, etd_arg_tensor(node, 1), err));
-    int64_t total = 1;
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (!etd_int_mul(total, shape.shape[axis], &total) || total > INT64_MAX >> 16)
-            return etd_too_large(err);
+    ETD_TRY(etd_check_tensor(&shape, err));
     return etd_shape_single(node, err);
 }
 

@@ -1,4 +1,5 @@
 #include "common/indexing.h"
+#include "graph/graph.h"
 #include "graph/ops/aten.h"
 
 static etd_status row_of(const etd_node *node, int64_t count) {
@@ -112,10 +113,8 @@ etd_status etd_shape_masked_select(const etd_node *node, etd_error *err) {
     const etd_tensor *mask = etd_arg_tensor(node, 1);
     etd_tensor shape;
     ETD_TRY(masked_shape(node, &shape, err));
-    int64_t total = 1;
-    for (int axis = 0; axis < shape.rank; axis++)
-        if (!etd_int_mul(total, shape.shape[axis], &total) || total > INT64_MAX >> 16)
-            return etd_too_large(err);
+    ETD_TRY(etd_check_tensor(&shape, err));
+    int64_t total = etd_numel(&shape);
     return row_of(node, total ? etd_count_nonzero(mask) * (total / etd_numel(mask)) : 0);
 }
 

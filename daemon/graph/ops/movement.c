@@ -51,13 +51,13 @@ etd_status etd_shape_view_as_dtype(const etd_node *node, etd_error *err) {
 }
 
 static etd_status view_shape(const etd_node *node, etd_viewer *viewer, etd_error *err) {
-    etd_view view = {*etd_arg_tensor(node, 0)};
+    etd_strided view = {*etd_arg_tensor(node, 0)};
     ETD_TRY(viewer(node, 1, &view, err));
     return etd_shape_all_outputs(node, &view.tensor);
 }
 
 static etd_status scatter_shape(const etd_node *node, etd_viewer *viewer, etd_error *err) {
-    etd_view view = {*etd_arg_tensor(node, 0)};
+    etd_strided view = {*etd_arg_tensor(node, 0)};
     ETD_TRY(viewer(node, 2, &view, err));
     ETD_TRY(etd_expect_broadcast("src", etd_arg_tensor(node, 1), &view.tensor, err));
     return etd_shape_same(node, err);

@@ -154,14 +154,11 @@ CPU_CHOICE(nextafter) {
     return dtype == ETD_FLOAT16 ? &half : dtype == ETD_BFLOAT16 ? &bfloat : &next_float_formula;
 }
 
-#define ROW(name) CPU_POINTWISE(#name, name##_formula)
-#define ROWS(name) \
-    CPU_POINTWISE(#name ".Tensor", name##_formula), CPU_POINTWISE(#name ".Scalar", name##_formula)
-
 // clang-format off
 const cpu_kernel cpu_binary_kernels[] = {
-    ROWS(add), ROWS(sub), ROWS(mul), ROWS(div), ROWS(fmod), ROWS(remainder), ROWS(copysign),
-    ROW(floor_divide), ROW(gcd), ROW(lcm), ROW(atan2), ROW(hypot), ROW(nextafter), ROW(polar),
+    CPU_ROWS(add), CPU_ROWS(sub), CPU_ROWS(mul), CPU_ROWS(div), CPU_ROWS(fmod), CPU_ROWS(remainder),
+    CPU_ROWS(copysign), CPU_ROW(floor_divide), CPU_ROW(gcd), CPU_ROW(lcm), CPU_ROW(atan2), CPU_ROW(hypot),
+    CPU_ROW(nextafter), CPU_ROW(polar),
     CPU_POINTWISE("rsub.Scalar", rsub_formula),
     CPU_POINTWISE("div.Tensor_mode", div_mode_formula),
     CPU_POINTWISE("div.Scalar_mode", div_mode_formula),

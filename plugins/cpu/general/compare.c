@@ -68,15 +68,11 @@ CPU_CHOICE(clamp) {
 SELECT(where, 0, 1, 2);
 SELECT(masked_fill, 1, 2, 0);
 
-#define ROW(name) CPU_POINTWISE(#name, name##_formula)
-#define ROWS(name) \
-    CPU_POINTWISE(#name ".Tensor", name##_formula), CPU_POINTWISE(#name ".Scalar", name##_formula)
-
 // clang-format off
 const cpu_kernel cpu_compare_kernels[] = {
-    ROWS(eq), ROWS(ne), ROWS(lt), ROWS(le), ROWS(gt), ROWS(ge),
-    ROW(logical_and), ROW(logical_or), ROW(logical_xor), ROWS(bitwise_and), ROWS(bitwise_or), ROWS(bitwise_xor),
-    ROW(maximum), ROW(minimum), ROW(fmax), ROW(fmin), ROW(clamp),
+    CPU_ROWS(eq), CPU_ROWS(ne), CPU_ROWS(lt), CPU_ROWS(le), CPU_ROWS(gt), CPU_ROWS(ge), CPU_ROW(logical_and),
+    CPU_ROW(logical_or), CPU_ROW(logical_xor), CPU_ROWS(bitwise_and), CPU_ROWS(bitwise_or),
+    CPU_ROWS(bitwise_xor), CPU_ROW(maximum), CPU_ROW(minimum), CPU_ROW(fmax), CPU_ROW(fmin), CPU_ROW(clamp),
     CPU_POINTWISE("clamp.Tensor", clamp_formula),
     CPU_POINTWISE("hardtanh", between_formula),
     CPU_POINTWISE("where.self", where_formula),

@@ -1,4 +1,5 @@
 /* Plain matrix products, for the dtypes and forms that no pass turns into a tuned operator. */
+#include "common/views.h"
 #include "cpu/general/products.h"
 #include "cpu/general/staged.h"
 
@@ -72,11 +73,58 @@ static void product(const cpu_job *job, int64_t item, void *work) {
     }
 }
 
+static etd_status plan_whole(cpu_job *job, etd_error *err) {
+    (void)err;
+    job->items = 1;
+    return ETD_OK;
+}
+
+static void trilinear(const cpu_job *job, int64_t item, void *work) {
+    (void)item;
+    (void)work;
+    etd_strided factors[3];
+    etd_tensor whole = {.rank = 0}, out = job->out[0];
+    for (size_t i = 0; i < 3; i++) {
+        factors[i] = (etd_strided){job->in[i]};
+        (void)etd_view_unsqueezed(job->node, 3 + i, &factors[i], NULL);
+        cpu_broadcast(&whole, &factors[i].tensor);
+    }
+    cpu_fill(NULL, &out, 0);
+    uint32_t summed;
+    (void)etd_check_axes(job->node->args[6], whole.rank, &summed, NULL);
+    for (int axis = 0; axis < whole.rank; axis++)
+        if (etd_has_axis(summed, axis))
+            (void)etd_insert_axis(&out, axis, whole.shape[axis], 0, NULL);
+    cpu_walk walk;
+    cpu_cursor run;
+    cpu_plan_walk(&walk, 4,
+                  (const etd_tensor *[]){&out, &factors[0].tensor, &factors[1].tensor, &factors[2].tensor});
+    CPU_EACH_RUN (run, &walk, 0, walk.total) {
+        /* Where the output and the first factor stand still, as in a bilinear layer, a run is one dot
+         * product. */
+        int64_t together = run.steps[0] || run.steps[1] ? 1 : run.count;
+        for (int64_t i = 0; i < run.count; i += together) {
+            cpu_number sum = {.pair = 0};
+            cpu_add_dot(&sum, cpu_run_at(&job->in[1], run.at[2] + i * run.steps[2], run.steps[2]),
+                        cpu_run_at(&job->in[2], run.at[3] + i * run.steps[3], run.steps[3]), together);
+            cpu_add_scaled(cpu_run_at(&out, run.at[0] + i * run.steps[0], 1), &sum,
+                           cpu_run_at(&job->in[0], run.at[1] + i * run.steps[1], 1), 1);
+        }
+    }
+}
+
 #define ROW(op, form)                                                    \
     CPU_STAGED(op, CPU_ANY_LANES, product, plan_product, .mode = (form), \
                .scalar_args = 1 << BETA | 1 << ALPHA)
 
 const cpu_kernel cpu_matmul_kernels[] = {
-    ROW("mm", PLAIN),     ROW("bmm", PLAIN),           ROW("addmm", ADDS),    ROW("addmv", ADDS),
-    ROW("baddbmm", ADDS), ROW("addbmm", ADDS_BATCHES), ROW("linear", LINEAR), {NULL},
+    ROW("mm", PLAIN),
+    ROW("bmm", PLAIN),
+    ROW("addmm", ADDS),
+    ROW("addmv", ADDS),
+    ROW("baddbmm", ADDS),
+    ROW("addbmm", ADDS_BATCHES),
+    ROW("linear", LINEAR),
+    CPU_STAGED("_trilinear", CPU_ANY_LANES, trilinear, plan_whole),
+    {NULL},
 };

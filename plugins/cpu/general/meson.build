@@ -22,6 +22,7 @@ cpu_sources += files(
   'products.c',
   'resize.c',
   'scatter.c',
+  'special.c',
   'staged.c',
   'statistics.c',
   'unary.c',

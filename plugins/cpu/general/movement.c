@@ -48,7 +48,7 @@ static etd_status run_reinterpret(cpu_call *call, etd_error *err) {
     return ETD_OK;
 }
 
-static etd_status apply_view(const cpu_call *call, size_t first, etd_view *view, etd_error *err) {
+static etd_status apply_view(const cpu_call *call, size_t first, etd_strided *view, etd_error *err) {
     etd_viewer *const *viewer = call->variant;
     ETD_TRY((*viewer)(call->node, first, view, err));
     if (etd_numel(&view->tensor))
@@ -57,14 +57,14 @@ static etd_status apply_view(const cpu_call *call, size_t first, etd_view *view,
 }
 
 static etd_status run_view(cpu_call *call, etd_error *err) {
-    etd_view view = {*etd_arg_tensor(call->node, 0)};
+    etd_strided view = {*etd_arg_tensor(call->node, 0)};
     ETD_TRY(apply_view(call, 1, &view, err));
     cpu_copy(call->host, etd_out_tensor(call->node, 0), &view.tensor);
     return ETD_OK;
 }
 
 static etd_status run_view_scatter(cpu_call *call, etd_error *err) {
-    etd_view view = {*etd_out_tensor(call->node, 0)};
+    etd_strided view = {*etd_out_tensor(call->node, 0)};
     ETD_TRY(apply_view(call, 2, &view, err));
     cpu_start_update(call);
     bool may_overlap = *(etd_viewer *const *)call->variant == etd_view_as_strided;

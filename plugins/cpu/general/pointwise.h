@@ -46,6 +46,11 @@ etd_status cpu_pointwise_run(cpu_call *call, etd_error *err);
             sizeof(cpu_pointwise)                                                                           \
     }
 
+/* For the operator NAME, or its Tensor and Scalar overloads, with NAME_formula. */
+#define CPU_ROW(name) CPU_POINTWISE(#name, name##_formula)
+#define CPU_ROWS(name) \
+    CPU_POINTWISE(#name ".Tensor", name##_formula), CPU_POINTWISE(#name ".Scalar", name##_formula)
+
 /* A loop whose expression names the operands a, b, c and d, and their type T. */
 #define CPU_LOOP(name, Lane, Result, ...)                                                               \
     static void name(void *restrict out, const void *const *in, int64_t count) {                        \

@@ -30,49 +30,6 @@ CPU_FOR_INEXACT(log10, 1, CPU_COSTLY, log10(a), log(a) / M_LN10);
 CPU_FOR_INEXACT(log1p, 1, CPU_COSTLY, log1p(a), fabs(a) < 1e-5 ? a - a * a / 2 : log(1 + a));
 CPU_FOR_INEXACT(angle, 1, 0, isnan(a) ? a : a < 0 ? M_PI : 0, carg(a));
 
-/* Newton's method from Winitzki's estimate; on erfc, which keeps its precision near 1. */
-static double inverse_erf(double y) {
-    if (!(fabs(y) < 1))
-        return fabs(y) == 1 ? y * INFINITY : NAN;
-    double shrink = log1p(-y * y), middle = 4.33 + shrink / 2;
-    double x = sqrt(sqrt(middle * middle - shrink / 0.147) - middle);
-    for (int round = 0; round < 4; round++)
-        x -= (x < 0.5 ? erf(x) - fabs(y) : 1 - fabs(y) - erfc(x)) / (M_2_SQRTPI * exp(-x * x));
-    return copysign(x, y);
-}
-
-static double log_gamma(double x) {
-    int sign;
-    return lgamma_r(x, &sign);
-}
-
-static double digamma(double x) {
-    if (x == 0)
-        return copysign(INFINITY, -x);
-    if (x < 0)
-        return x == floor(x) ? NAN : digamma(1 - x) - M_PI / tan(M_PI * (x - floor(x)));
-    if (x < 10)
-        return digamma(x + 1) - 1 / x;
-    double z = 1 / (x * x);
-    return log(x) - 0.5 / x - z * (1.0 / 12 - z * (1.0 / 120 - z * (1.0 / 252 - z * (1.0 / 240 - z / 132))));
-}
-
-static double bessel_i0(double x) {
-    double sum = 1, term = 1;
-    for (int k = 1; term > sum * 1e-17; k++) {
-        term *= x * x / (4.0 * k * k);
-        sum += term;
-    }
-    return isinf(x) ? NAN : sum;
-}
-
-CPU_FOR_FLOATS(erf, 1, CPU_COSTLY, erf(a));
-CPU_FOR_FLOATS(erfc, 1, CPU_COSTLY, erfc(a));
-CPU_FOR_FLOATS(erfinv, 1, CPU_COSTLY, inverse_erf(a));
-CPU_FOR_FLOATS(lgamma, 1, CPU_COSTLY, log_gamma(a));
-CPU_FOR_FLOATS(digamma, 1, CPU_COSTLY, digamma(a));
-CPU_FOR_FLOATS(i0, 1, CPU_COSTLY, bessel_i0(a));
-
 CPU_FOR_REALS(ceil, 1, 0, a, ceil(a));
 CPU_FOR_REALS(floor, 1, 0, a, floor(a));
 CPU_FOR_REALS(trunc, 1, 0, a, trunc(a));
@@ -138,20 +95,20 @@ CPU_CHOICE(logit) {
                                                                      : &bounded_logit_formula;
 }
 
-#define ROW(name) CPU_POINTWISE(#name, name##_formula)
-
 // clang-format off
 const cpu_kernel cpu_unary_kernels[] = {
-    ROW(abs), ROW(neg), ROW(sign), ROW(ceil), ROW(floor), ROW(trunc), ROW(round), ROW(angle),
-    ROW(cos), ROW(sin), ROW(tan), ROW(acos), ROW(asin), ROW(atan),
-    ROW(cosh), ROW(sinh), ROW(tanh), ROW(acosh), ROW(asinh), ROW(atanh),
-    ROW(exp), ROW(exp2), ROW(expm1), ROW(log), ROW(log2), ROW(log10), ROW(log1p),
-    ROW(sqrt), ROW(rsqrt), ROW(reciprocal), ROW(logical_not), ROW(bitwise_not),
-    ROW(erf), ROW(erfc), ROW(erfinv), ROW(lgamma), ROW(digamma), ROW(i0), ROW(logit),
-    ROW(relu), ROW(leaky_relu), ROW(elu), ROW(gelu), ROW(sigmoid), ROW(silu), ROW(mish), ROW(softplus),
-    ROW(hardsigmoid), ROW(hardswish), ROW(hardshrink), ROW(softshrink),
+    CPU_ROW(abs), CPU_ROW(neg), CPU_ROW(sign), CPU_ROW(ceil), CPU_ROW(floor), CPU_ROW(trunc), CPU_ROW(round),
+    CPU_ROW(angle), CPU_ROW(cos), CPU_ROW(sin), CPU_ROW(tan), CPU_ROW(acos), CPU_ROW(asin), CPU_ROW(atan),
+    CPU_ROW(cosh), CPU_ROW(sinh), CPU_ROW(tanh), CPU_ROW(acosh), CPU_ROW(asinh), CPU_ROW(atanh), CPU_ROW(exp),
+    CPU_ROW(exp2), CPU_ROW(expm1), CPU_ROW(log), CPU_ROW(log2), CPU_ROW(log10), CPU_ROW(log1p), CPU_ROW(sqrt),
+    CPU_ROW(rsqrt), CPU_ROW(reciprocal), CPU_ROW(logical_not), CPU_ROW(bitwise_not), CPU_ROW(relu),
+    CPU_ROW(leaky_relu), CPU_ROW(elu), CPU_ROW(gelu), CPU_ROW(sigmoid), CPU_ROW(silu), CPU_ROW(mish),
+    CPU_ROW(softplus), CPU_ROW(hardsigmoid), CPU_ROW(hardswish), CPU_ROW(hardshrink), CPU_ROW(softshrink),
+    CPU_ROW(logit),
     CPU_POINTWISE("_prelu_kernel", leaky_relu_formula),
     CPU_POINTWISE("_conj_physical", conj_formula),
+    CPU_POINTWISE("_conj_copy", conj_formula),
+    CPU_POINTWISE("_neg_view_copy", neg_formula),
     CPU_POINTWISE("round.decimals", decimals_formula),
     CPU_POINTWISE("isnan", is_nan_formula),
     CPU_POINTWISE("isinf", is_infinite_formula),
