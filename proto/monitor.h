@@ -8,6 +8,9 @@
 /* Latencies in nanoseconds, with eight buckets to each doubling. */
 enum { ETD_LATENCY_STEPS = 8, ETD_LATENCY_BUCKETS = 42 * ETD_LATENCY_STEPS };
 
+/* A worker's exit status when it lacks even the memory to say so. */
+enum { ETD_EXIT_NO_MEMORY = 12 };
+
 /* A pace of this much is full speed. */
 enum { ETD_FULL_PACE = 256 };
 

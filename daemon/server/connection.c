@@ -20,10 +20,12 @@ static void close_socket(void *data) {
 
 static void free_connection(void *data) {
     etd_connection *connection = data;
+    etd_server *server = connection->user->server;
     connection->user->descriptors -= 1 + connection->counted_fds;
     etd_user_release(connection->user);
     free(connection->peer.groups);
     free(connection);
+    etd_server_tidy(server);
 }
 
 static void on_closed(uv_handle_t *handle) {

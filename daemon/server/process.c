@@ -19,12 +19,14 @@ static void on_handle_closed(uv_handle_t *handle) {
     etd_worker *worker = handle->data;
     if (--worker->open_handles)
         return;
+    etd_server *server = server_of(worker);
     etd_channel_close(&worker->link.channel);
     etd_mapping_free(&worker->monitor);
     etd_user_release(worker->key.owner);
     free(worker->signatures.data);
     free(worker->refused);
     free(worker);
+    etd_server_tidy(server);
 }
 
 static void destroy(etd_worker *worker) {
@@ -142,9 +144,10 @@ static void lose(etd_worker *worker, etd_status status) {
     etd_link_watch(&worker->link, 0, NULL);
     if (status == ETD_E_REOPEN)
         await_exit(worker, "");
+    else if (status == ETD_E_MEMORY)
+        await_exit(worker, "was stopped, as the daemon ran out of memory");
     else
-        etd_worker_kill(worker, status == ETD_E_MEMORY ? "was killed, as the daemon ran out of memory"
-                                                       : "was killed, as the daemon could not talk to it");
+        etd_worker_kill(worker, "was killed, as the daemon could not talk to it");
 }
 
 static void on_socket(uv_poll_t *poll, int result, int events) {
@@ -173,15 +176,15 @@ bool etd_worker_flush(etd_worker *worker) {
 
 /* Returns whether it crashed. */
 static bool explain_exit(const etd_worker *worker, int64_t code, int signal, char *text, size_t size) {
-    bool as_told = *worker->fate && (worker->killed ? signal == SIGKILL || !signal : !signal) && !code;
-    if (as_told)
-        (void)snprintf(text, size, "%s", worker->fate);
+    bool as_told = *worker->fate && !code && (!signal || (worker->killed && signal == SIGKILL));
+    if (as_told || code == ETD_EXIT_NO_MEMORY)
+        (void)snprintf(text, size, "%s", as_told ? worker->fate : "ran out of memory");
     else if (signal)
         (void)snprintf(text, size, "was killed by signal %d (%s)", signal,
                        signal == SIGKILL ? "from someone, or for want of memory" : strsignal(signal));
     else
         (void)snprintf(text, size, "exited with status %d", (int)code);
-    return !as_told;
+    return !as_told && code != ETD_EXIT_NO_MEMORY;
 }
 
 static void on_worker_exit(uv_process_t *process, int64_t code, int signal) {
@@ -197,8 +200,8 @@ static void on_worker_exit(uv_process_t *process, int64_t code, int signal) {
                        : !worker->load_ns                          ? " while it loaded the program"
                        : etd_worker_monitor(worker)->running_since ? " during a call"
                                                                    : "";
-    etd_log(crashed ? ETD_LOG_ERROR : ETD_LOG_DEBUG, "the worker %d of %s %s%s", process->pid, worker->label,
-            how, when);
+    etd_log(crashed || code ? ETD_LOG_ERROR : ETD_LOG_DEBUG, "the worker %d of %s %s%s", process->pid,
+            worker->label, how, when);
 
     etd_error why;
     etd_error_set(&why, ETD_E_REOPEN, "the program's worker %s%s", how, when);

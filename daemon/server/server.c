@@ -1,6 +1,7 @@
 /* The daemon as a whole: starting, taking a new configuration, and stopping. */
 #include "server/server.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -64,6 +65,15 @@ void etd_server_stop(etd_server *server) {
     etd_worker *worker;
     TAILQ_FOREACH (worker, &server->workers, entry)
         etd_worker_stop(worker, "stopped with the daemon");
+}
+
+void etd_server_tidy(etd_server *server) {
+    if (!LIST_EMPTY(&server->connections) || !TAILQ_EMPTY(&server->workers))
+        return;
+    etd_scratch_reset(&server->scratch);
+#ifdef __GLIBC__ /* other allocators do it by themselves */
+    malloc_trim(0);
+#endif
 }
 
 void etd_server_free(etd_server *server) {

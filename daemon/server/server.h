@@ -164,6 +164,8 @@ void etd_server_init(etd_server *server, uv_loop_t *loop, etd_config *config, co
 void etd_server_reconfigure(etd_server *server, etd_config *config);
 /* The loop ends once running calls have finished. */
 void etd_server_stop(etd_server *server);
+/* Gives freed memory back to the system, if no client or worker is left. */
+void etd_server_tidy(etd_server *server);
 void etd_server_free(etd_server *server);
 
 /* listener.c. The path appears only once the socket accepts, and a live socket is never replaced. */

@@ -88,8 +88,9 @@ int main(int argc, char **argv) {
     etd_error err = {0};
     bool sandboxed = false;
     etd_status status = work(&sandboxed, &err);
-    bool failed = status != ETD_OK && status != ETD_E_REOPEN;
-    if (failed)
+    int exit_status =
+        status == ETD_E_MEMORY ? ETD_EXIT_NO_MEMORY : status != ETD_OK && status != ETD_E_REOPEN;
+    if (exit_status)
         (void)fprintf(stderr, "etd-worker: %s\n", err.text);
     etd_program_free(service.program);
     etd_plugins_free(service.plugins);
@@ -99,6 +100,6 @@ int main(int argc, char **argv) {
     etd_channel_close(&daemon_channel);
     /* Exit handlers, a leak checker's among them, expect rights that the sandbox has taken away. */
     if (sandboxed)
-        _exit(failed);
-    return failed;
+        _exit(exit_status);
+    return exit_status;
 }

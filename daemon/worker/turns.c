@@ -54,12 +54,13 @@ static void expel(loop *l, etd_session *session, etd_error *why) {
 }
 
 static void enqueue(loop *l, etd_session *session) {
-    STAILQ_INSERT_TAIL(&session->tenant->queue, session, queue_link);
+    LIST_INSERT_HEAD(&session->tenant->queue, session, queue_link);
     session->queued = true;
     session->tenant->n_queued++;
     atomic_store_explicit(&l->service->monitor->queued, ++l->n_queued, memory_order_relaxed);
 }
 
+/* Of the user who was served longest ago, the context that was. */
 static etd_session *dequeue(loop *l) {
     etd_tenant *tenant, *next = NULL;
     LIST_FOREACH (tenant, &l->tenants, link)
@@ -67,11 +68,14 @@ static etd_session *dequeue(loop *l) {
             next = tenant;
     if (!next)
         return NULL;
-    etd_session *session = STAILQ_FIRST(&next->queue);
-    STAILQ_REMOVE_HEAD(&next->queue, queue_link);
+    etd_session *session = LIST_FIRST(&next->queue), *other;
+    LIST_FOREACH (other, &next->queue, queue_link)
+        if (other->last_turn <= session->last_turn)
+            session = other;
+    LIST_REMOVE(session, queue_link);
     session->queued = false;
     next->n_queued--;
-    next->last_turn = ++l->turns;
+    next->last_turn = session->last_turn = ++l->turns;
     atomic_store_explicit(&l->service->monitor->queued, --l->n_queued, memory_order_relaxed);
     return session;
 }
@@ -178,7 +182,7 @@ static etd_tenant *find_tenant(loop *l, uint32_t uid) {
     tenant = calloc(1, sizeof *tenant);
     if (tenant) {
         tenant->uid = uid;
-        STAILQ_INIT(&tenant->queue);
+        tenant->last_turn = l->turns;
         LIST_INSERT_HEAD(&l->tenants, tenant, link);
     }
     return tenant;
@@ -203,6 +207,7 @@ static void begin_session(loop *l, const Etd__Serve *serve, int fd) {
     tenant->call_ns = serve->call_ns;
     tenant->n_sessions++;
     session->tenant = tenant;
+    session->last_turn = l->turns; /* so that opening anew does not jump the queue */
     session->channel.fd = fd;
     session->channel.limit = ETD_WIRE_WORKER_REQUEST;
     LIST_INSERT_HEAD(&l->sessions, session, link);

@@ -26,7 +26,7 @@ typedef struct etd_tenant {
     uint64_t shared_quota, call_ns;
     size_t n_sessions, n_queued, n_regions, shared_bytes;
     uint64_t last_turn;
-    STAILQ_HEAD(, etd_session) queue;
+    LIST_HEAD(, etd_session) queue;
 } etd_tenant;
 
 typedef struct etd_shared_region {
@@ -43,8 +43,8 @@ typedef struct etd_session {
     etd_shared_region *regions;
     size_t n_regions;
 
-    LIST_ENTRY(etd_session) link;
-    STAILQ_ENTRY(etd_session) queue_link;
+    LIST_ENTRY(etd_session) link, queue_link;
+    uint64_t last_turn;
     bool queued, writing, hung_up;
 } etd_session;
 

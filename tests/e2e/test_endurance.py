@@ -63,7 +63,8 @@ def test_each_allocation_fails_in_turn(start_daemon, tmp_path):
     for nth in itertools.count(1):
         struct.pack_into("q", counters, 0, nth)
         failures += not succeeds()
-        until(lambda: not daemon.workers() and live() <= kept)
+        until(lambda: not daemon.workers())
+        until(lambda: live() <= kept)
         if struct.unpack_from("q", counters)[0] > 0:  # there were fewer allocations than that
             break
     struct.pack_into("q", counters, 0, 0)
