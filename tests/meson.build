@@ -7,3 +7,4 @@ if check.found()
   shared_library('enn-double', 'doubles/enn.c', dependencies: [plugin_api, cc.find_library('dl')])
   subdir('fuzz')
 endif
+subdir('doubles/ethosu')

@@ -97,9 +97,8 @@ static etd_status decode_weights(ethosu_decoder *d, ethosu_op *op) {
 
 /* Products are of 16-bit numbers, from which the zero point has been taken. */
 static bool is_narrow(const ethosu_map *map) {
-    int32_t values = 1 << 8 * map->element_bytes;
-    int32_t lowest = (map->is_signed ? -values / 2 : 0) - map->zero_point;
-    return lowest >= INT16_MIN && lowest + values - 1 <= INT16_MAX;
+    ethosu_interval values = ethosu_values(map->element_bytes, map->is_signed, map->zero_point);
+    return values.min >= INT16_MIN && values.max <= INT16_MAX;
 }
 
 static etd_status decode_convolution(ethosu_decoder *d, ethosu_op *op) {

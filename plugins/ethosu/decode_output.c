@@ -30,8 +30,9 @@ static void drop_unused_scaling(const ethosu_decoder *d, ethosu_op *op) {
     int mode = op->mode;
     bool scaled = d->u85 ? mode < NPU_SHR || mode > NPU_DIV : mode <= NPU_SUB || mode == NPU_ABS;
     bool wide = k->ifm.element_bytes == 4;
+    /* Before the U85 the scale is LRELU's slope, and so for negative inputs alone. */
     if (!d->u85 && mode == NPU_LRELU)
-        k->ifm2_scale = *scale; /* the slope, which is where the U85 has it */
+        k->ifm2_scale = *scale;
     if (!scaled)
         *scale = (ethosu_scale){.multiplier = 1, .rounding = scale->rounding};
     if (d->u85 ? wide && mode == NPU_MUL : wide || k->ofm.element_bytes == 4)
@@ -80,10 +81,9 @@ static etd_status decode_scaling(ethosu_decoder *d, ethosu_op *op) {
 }
 
 static void clamp_to_type(ethosu_output *out, int bytes, bool is_signed) {
-    int64_t values = INT64_C(1) << 8 * bytes;
-    int64_t lowest = is_signed ? -values / 2 : 0;
-    out->min = ETD_MIN(ETD_MAX(out->min, lowest), lowest + values - 1);
-    out->max = ETD_MAX(ETD_MIN(out->max, lowest + values - 1), out->min);
+    ethosu_interval values = ethosu_values(bytes, is_signed, 0);
+    out->min = ETD_MIN(ETD_MAX(out->min, values.min), values.max);
+    out->max = ETD_MAX(ETD_MIN(out->max, values.max), out->min);
 }
 
 static void clamp_to_registers(const ethosu_decoder *d, ethosu_output *out, bool is_signed) {

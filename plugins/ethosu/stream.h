@@ -39,6 +39,17 @@ typedef struct ethosu_map {
     bool is_signed, is_scalar, in_bricks;
 } ethosu_map;
 
+typedef struct ethosu_interval {
+    int64_t min, max;
+} ethosu_interval;
+
+/* The values of an integer type of up to four bytes, less a zero point. */
+static inline ethosu_interval ethosu_values(int bytes, bool is_signed, int32_t zero_point) {
+    int64_t count = INT64_C(1) << 8 * bytes;
+    int64_t min = (is_signed ? -count / 2 : 0) - zero_point;
+    return (ethosu_interval){min, min + count - 1};
+}
+
 static inline size_t ethosu_pixels(const int32_t *size) {
     return (size_t)size[AXIS_Y] * (size_t)size[AXIS_X];
 }

@@ -4,6 +4,7 @@ unit_tests = {
   'config': [server],
   'libetd': [rig],
   'proto': [proto],
+  'ethosu': [plugin_api, declare_dependency(link_with: ethosu_library)],
 }
 
 unit_main = static_library('unit-main', 'main.c', dependencies: check)

@@ -32,9 +32,8 @@ INLINE void gather_patches(const step *s, const span *part, size_t length) {
 }
 
 static int64_t largest_magnitude(const ethosu_map *map) {
-    int64_t values = INT64_C(1) << 8 * map->element_bytes;
-    int64_t lowest = (map->is_signed ? -values / 2 : 0) - map->zero_point;
-    return ETD_MAX(-lowest, lowest + values - 1);
+    ethosu_interval values = ethosu_values(map->element_bytes, map->is_signed, map->zero_point);
+    return ETD_MAX(-values.min, values.max);
 }
 
 /* How many products a 32-bit sum is sure to hold. */

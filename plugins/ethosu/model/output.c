@@ -45,7 +45,7 @@ static void look_up(const step *s, int64_t *values, size_t count) {
     const ethosu_output *out = &s->kernel->output;
     const uint8_t *table = s->memory[ETHOSU_INTERNAL] + out->table_start;
     int bytes = s->kernel->ofm.element_bytes;
-    int64_t lowest = out->table_signed ? -(1 << (8 * out->table_input_bytes - 1)) : 0;
+    int64_t lowest = ethosu_values(out->table_input_bytes, out->table_signed, 0).min;
     for (size_t i = 0; i < count; i++) {
         int64_t index = values[i] - lowest;
         values[i] = out->table_input_bytes == 2 ? interpolate(table, index, bytes)

@@ -12,6 +12,7 @@ typedef struct run {
     const ethosu_model *model;
     uint8_t *workspace;
     uint8_t *memory[ETHOSU_MEMORIES];
+    int64_t deadline;
     step step;
     const ethosu_map *last_output;
 } run;
@@ -72,6 +73,8 @@ static void compute_span(const step *s, const span *part) {
 
 static void span_task(void *context, size_t task, size_t thread) {
     const run *r = context;
+    if (ethosu_now() > r->deadline)
+        return;
     const step *s = &r->step;
     const ethosu_kernel *k = s->kernel;
     const ethosu_workspace *w = &r->model->workspace;
@@ -160,7 +163,7 @@ static bool result_flag(const run *r) {
 
 etd_status ethosu_model_run(const ethosu_model *model, uint8_t *const *regions, void *workspace,
                             int64_t deadline, etd_error *err) {
-    run r = {.model = model, .workspace = workspace};
+    run r = {.model = model, .workspace = workspace, .deadline = deadline};
     for (int memory = 0; memory < ETHOSU_MEMORIES; memory++)
         r.memory[memory] =
             memory < ETHOSU_REGIONS ? regions[memory] : r.workspace + model->workspace.memory[memory];
@@ -171,14 +174,14 @@ etd_status ethosu_model_run(const ethosu_model *model, uint8_t *const *regions, 
         size_t index = next++;
         const ethosu_op *op = &ops[index];
         etd_status status = ETD_OK;
-        if (ethosu_now() > deadline)
-            status = etd_fail(err, ETD_E_DEADLINE, "the model timed out");
-        else if (op->code == NPU_OP_DMA_START)
+        if (op->code == NPU_OP_DMA_START)
             status = run_dma(&r, &op->dma, err);
         else if (op->code != NPU_OP_BRANCH)
             status = run_kernel(&r, op, model->weights[index], err);
         else if (!op->mode || result_flag(&r))
             next = op->target;
+        if (status == ETD_OK && ethosu_now() > deadline)
+            status = etd_fail(err, ETD_E_DEADLINE, "the model timed out");
         if (status != ETD_OK)
             return etd_wrap(err, "Ethos-U command at byte %u", op->offset);
     }
