@@ -132,10 +132,11 @@ etd_status ethosu_job_create(const ethosu_accel *device, const ethosu_stream *st
     return ETD_OK;
 }
 
-etd_status ethosu_job_wait(ethosu_job *job, int64_t deadline, etd_error *err) {
+etd_status ethosu_job_wait(ethosu_job *job, uint64_t deadline, etd_error *err) {
     if (!job->busy)
         return ETD_OK;
-    struct accel_wait wait = {.handle = job->handles.regions[ETHOSU_SCRATCH], .deadline_ns = deadline};
+    struct accel_wait wait = {.handle = job->handles.regions[ETHOSU_SCRATCH],
+                              .deadline_ns = (int64_t)deadline};
     int error = call(job->device, ACCEL_WAIT, &wait);
     if (error == ETIMEDOUT || error == EBUSY)
         return etd_fail(err, ETD_E_DEVICE, "the Ethos-U NPU timed out");
@@ -145,7 +146,7 @@ etd_status ethosu_job_wait(ethosu_job *job, int64_t deadline, etd_error *err) {
     return ETD_OK;
 }
 
-etd_status ethosu_job_run(ethosu_job *job, int64_t deadline, etd_error *err) {
+etd_status ethosu_job_run(ethosu_job *job, uint64_t deadline, etd_error *err) {
     uint8_t *receipt = job->regions[ETHOSU_SCRATCH] + job->receipt;
     job->runs++;
     memcpy(receipt, &job->runs, sizeof job->runs);

@@ -30,9 +30,9 @@ void ethosu_accel_close(ethosu_accel *device);
  */
 etd_status ethosu_job_create(const ethosu_accel *device, const ethosu_stream *stream, ethosu_bytes commands,
                              const uint64_t *bytes, ethosu_job *job, etd_error *err);
-/* Returns once the NPU has let go of the buffers. Deadlines are times of ethosu_now(). */
-etd_status ethosu_job_wait(ethosu_job *job, int64_t deadline, etd_error *err);
-etd_status ethosu_job_run(ethosu_job *job, int64_t deadline, etd_error *err);
+/* Returns once the NPU has let go of the buffers. Deadlines are times of etd_now_ns(). */
+etd_status ethosu_job_wait(ethosu_job *job, uint64_t deadline, etd_error *err);
+etd_status ethosu_job_run(ethosu_job *job, uint64_t deadline, etd_error *err);
 void ethosu_job_release(ethosu_job *job);
 
 #endif

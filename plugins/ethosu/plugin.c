@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "accel.h"
-#include "clock.h"
+#include "common/clock.h"
 #include "common/value.h"
 #include "model/model.h"
 #include "ports.h"
@@ -17,7 +17,7 @@ typedef struct plugin {
     const etd_host *host;
     ethosu_accel device;
     const ethosu_npu *npu; /* the only one whose streams are taken; NULL for any */
-    int64_t timeout_ns;
+    uint64_t timeout_ns;
 } plugin;
 
 typedef struct delegate {
@@ -40,7 +40,7 @@ static etd_status read_timeout(plugin *p, etd_error *err) {
     long long ms = text ? strtoll(text, &end, 10) : DEFAULT_TIMEOUT_MS;
     if (text && (*end || ms <= 0 || ms > INT32_MAX))
         return etd_fail(err, ETD_E_CONFIG, "timeout_ms is '%s', not a positive whole number", text);
-    p->timeout_ns = ms * 1000000;
+    p->timeout_ns = (uint64_t)ms * 1000000;
     return ETD_OK;
 }
 
@@ -160,7 +160,7 @@ static etd_status reshape(void *compiled, size_t *scratch_bytes, etd_error *err)
     return ethosu_check_ports(&d->payload, d->node, err);
 }
 
-static etd_status run_on_device(delegate *d, int64_t deadline, etd_error *err) {
+static etd_status run_on_device(delegate *d, uint64_t deadline, etd_error *err) {
     ETD_TRY(ethosu_job_wait(&d->job, deadline, err));
     ethosu_write_inputs(&d->payload, d->node, d->job.regions);
     ETD_TRY(ethosu_job_run(&d->job, deadline, err));
@@ -168,7 +168,7 @@ static etd_status run_on_device(delegate *d, int64_t deadline, etd_error *err) {
     return ETD_OK;
 }
 
-static etd_status run_on_model(const delegate *d, uint8_t *scratch, int64_t deadline, etd_error *err) {
+static etd_status run_on_model(const delegate *d, uint8_t *scratch, uint64_t deadline, etd_error *err) {
     uint8_t *regions[ETHOSU_REGIONS] = {
         (uint8_t *)d->payload.constants.data}; /* no checked stream writes these */
     for (int region = ETHOSU_SCRATCH; region < ETHOSU_REGIONS; region++)
@@ -183,7 +183,7 @@ static etd_status run_on_model(const delegate *d, uint8_t *scratch, int64_t dead
 
 static etd_status run(void *compiled, void *scratch, etd_error *err) {
     delegate *d = compiled;
-    int64_t deadline = ethosu_now() + d->plugin->timeout_ns;
+    uint64_t deadline = etd_now_ns() + d->plugin->timeout_ns;
     return has_device(d->plugin) ? run_on_device(d, deadline, err) : run_on_model(d, scratch, deadline, err);
 }
 

@@ -34,9 +34,9 @@ typedef struct ethosu_model {
 etd_status ethosu_model_compile(const etd_host *host, const ethosu_stream *stream, const uint8_t *constants,
                                 ethosu_model *model, etd_error *err);
 /* Each region has the stream's extent at least. `workspace` has workspace.bytes, aligned to 64.
- * `deadline` is a time of ethosu_now(). */
+ * `deadline` is a time of etd_now_ns(). */
 etd_status ethosu_model_run(const ethosu_model *model, uint8_t *const *regions, void *workspace,
-                            int64_t deadline, etd_error *err);
+                            uint64_t deadline, etd_error *err);
 
 /* How many output pixels a thread computes at a time. */
 size_t ethosu_span_pixels(const ethosu_op *op);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "../clock.h"
+#include "common/clock.h"
 #include "model.h"
 #include "step.h"
 
@@ -12,7 +12,7 @@ typedef struct run {
     const ethosu_model *model;
     uint8_t *workspace;
     uint8_t *memory[ETHOSU_MEMORIES];
-    int64_t deadline;
+    uint64_t deadline;
     step step;
     const ethosu_map *last_output;
 } run;
@@ -73,7 +73,7 @@ static void compute_span(const step *s, const span *part) {
 
 static void span_task(void *context, size_t task, size_t thread) {
     const run *r = context;
-    if (ethosu_now() > r->deadline)
+    if (etd_now_ns() > r->deadline)
         return;
     const step *s = &r->step;
     const ethosu_kernel *k = s->kernel;
@@ -162,7 +162,7 @@ static bool result_flag(const run *r) {
 }
 
 etd_status ethosu_model_run(const ethosu_model *model, uint8_t *const *regions, void *workspace,
-                            int64_t deadline, etd_error *err) {
+                            uint64_t deadline, etd_error *err) {
     run r = {.model = model, .workspace = workspace, .deadline = deadline};
     for (int memory = 0; memory < ETHOSU_MEMORIES; memory++)
         r.memory[memory] =
@@ -180,7 +180,7 @@ etd_status ethosu_model_run(const ethosu_model *model, uint8_t *const *regions, 
             status = run_kernel(&r, op, model->weights[index], err);
         else if (!op->mode || result_flag(&r))
             next = op->target;
-        if (status == ETD_OK && ethosu_now() > deadline)
+        if (status == ETD_OK && etd_now_ns() > deadline)
             status = etd_fail(err, ETD_E_DEADLINE, "the model timed out");
         if (status != ETD_OK)
             return etd_wrap(err, "Ethos-U command at byte %u", op->offset);

@@ -155,7 +155,7 @@ static int wait_for(const struct accel_wait *request) {
         written |= region != ETHOSU_INPUTS && queued.regions[region] == request->handle;
     if (!written)
         return 0;
-    if (request->deadline_ns <= ethosu_now())
+    if (request->deadline_ns <= (int64_t)etd_now_ns())
         return EBUSY;
     if (device->trouble == HANGING)
         return ETIMEDOUT;

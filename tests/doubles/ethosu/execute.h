@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "common/arena.h"
-#include "ethosu/clock.h"
+#include "common/clock.h"
 #include "ethosu/model/model.h"
 
 typedef struct serial_host {
@@ -27,7 +27,7 @@ static inline serial_host serial_host_on(etd_arena *arena) {
 }
 
 static inline etd_status execute_stream(const ethosu_stream *stream, uint8_t *const *regions,
-                                        int64_t patience_ms, etd_error *err) {
+                                        uint64_t patience_ms, etd_error *err) {
     etd_arena arena = {0};
     serial_host serial = serial_host_on(&arena);
     ethosu_model model;
@@ -36,7 +36,7 @@ static inline etd_status execute_stream(const ethosu_stream *stream, uint8_t *co
     if (status == ETD_OK && posix_memalign(&workspace, 64, model.workspace.bytes + 1) != 0)
         status = etd_no_memory(err);
     if (status == ETD_OK)
-        status = ethosu_model_run(&model, regions, workspace, ethosu_now() + patience_ms * 1000000, err);
+        status = ethosu_model_run(&model, regions, workspace, etd_now_ns() + patience_ms * 1000000, err);
     free(workspace);
     etd_arena_free(&arena);
     return status;
