@@ -14,8 +14,11 @@ static size_t tensor_bytes(size_t count, etd_value **values) {
 }
 
 static bool is_foldable(const etd_rewrite *r, const etd_node *node) {
-    if (etd_op_has(node, ETD_RANDOM) || etd_node_info(node)->bodies[0] ||
-        (etd_op_has(node, ETD_FOLD_LAST) && r->stage != ETD_STAGE_FINISH))
+    if (etd_op_has(node, ETD_RANDOM) || etd_node_info(node)->bodies[0])
+        return false;
+    /* An int32 constant is a bias, which the integer operators take as real numbers. */
+    if (etd_op_has(node, ETD_FOLD_LAST) && r->stage != ETD_STAGE_FINISH &&
+        etd_arg_tensor(node, 0)->dtype != ETD_INT32)
         return false;
     /* A linear can read its weight either way round, which saves a copy of it. */
     if (etd_op_of(node) == ETD_OP_PERMUTE_COPY && r->stage == ETD_STAGE_RECOGNISE)

@@ -35,7 +35,9 @@ static etd_backend *own_hardware(const etd_router *router, const etd_node *node)
 }
 
 bool etd_route_is_cpu(const etd_router *router, const etd_node *node) {
-    return router->preferred ? !strcmp(router->preferred->name, "cpu") : !own_hardware(router, node);
+    if (!router->preferred)
+        return !own_hardware(router, node);
+    return !strcmp(router->preferred->name, "cpu") || !strcmp(router->preferred->name, "xnnpack");
 }
 
 static void explain_move(etd_backend *own, const etd_backend *chosen, const etd_node *node, etd_error *why) {
