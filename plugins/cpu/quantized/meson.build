@@ -1,4 +1,6 @@
-cpu_sources += files('convert.c', 'pointwise.c', 'product.c', 'quantized.c', 'weight_only.c')
+quantized_table = static_library('quantized', 'convert.c', 'pointwise.c', 'product.c', 'quantized.c', 'weight_only.c',
+  pic: true, dependencies: plugin_api)
+cpu_libraries += quantized_table
 
 quantized_vector_sources = files(
   'vector/depthwise.c',
@@ -7,7 +9,9 @@ quantized_vector_sources = files(
   'vector/runs.c',
   'vector/winograd.c',
 )
+quantized_sets = {}
 foreach set, flags : simd_sets
-  cpu_libraries += static_library('quantized_' + set, quantized_vector_sources,
-    c_args: flags, pic: true, dependencies: plugin_api)
+  quantized_sets += {set: static_library('quantized-' + set, quantized_vector_sources,
+    c_args: flags, pic: true, dependencies: plugin_api)}
+  cpu_libraries += quantized_sets[set]
 endforeach

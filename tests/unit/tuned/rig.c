@@ -84,6 +84,8 @@ static void set_element(const etd_tensor *t, const int64_t *at, float value) {
     size_t i = offset_of(t, t->rank, at);
     if (t->dtype == ETD_FLOAT32)
         ((float *)t->data)[i] = value;
+    else if (t->dtype == ETD_INT8)
+        ((int8_t *)t->data)[i] = (int8_t)fminf(floorf(value), INT8_MAX);
     else if (t->dtype == ETD_BOOL)
         ((uint8_t *)t->data)[i] = value > 0;
     else
@@ -95,6 +97,7 @@ etd_value *new_tensor(unsigned options, double spread, int rank, const int64_t *
     etd_value *v = keep((etd_value){ETD_KIND_TENSOR, options & CONSTANT ? ETD_VALUE_CONSTANT : 0});
     etd_tensor *t = &v->tensor;
     t->dtype = options & BOOLEAN   ? ETD_BOOL
+               : options & INT8    ? ETD_INT8
                : !(options & HALF) ? ETD_FLOAT32
                : one_in(2)         ? ETD_FLOAT16
                                    : ETD_BFLOAT16;
@@ -195,11 +198,11 @@ static void compile(const trial *t, const cpu_kernel *kernel, cpu_call *call) {
             in->tensor.shape[axis] += between(0, 3);
         infer(t, out);
     }
-    succeed(kernel->prepare(call, &err), &err);
-    succeed(kernel->reshape(call, &err), &err);
+    succeed(kernel->prepare ? kernel->prepare(call, &err) : ETD_OK, &err);
+    succeed(kernel->reshape ? kernel->reshape(call, &err) : ETD_OK, &err);
     *in = real_in;
     *out = real_out;
-    succeed(kernel->reshape(call, &err), &err);
+    succeed(kernel->reshape ? kernel->reshape(call, &err) : ETD_OK, &err);
 }
 
 static void compare(const trial *t, etd_value *out, const double *expected, const char *name) {
@@ -212,8 +215,8 @@ static void compare(const trial *t, etd_value *out, const double *expected, cons
     int64_t at[ETD_MAX_RANK] = {0};
     for (int64_t i = 0; i < etd_numel(result); i++, advance(result, at)) {
         double got = element(out, result->rank, at), want = expected[i];
-        double allowed =
-            t->tolerance * (t->relative ? fabs(want) : largest) + rounding * fabs(want) + 0x1p-149;
+        double allowed = t->tolerance * (t->relative ? fabs(want) : largest) +
+                         (result->dtype == ETD_INT8 ? 0.5 : rounding * fabs(want) + 0x1p-149);
         if (isfinite((float)want) ? !(fabs(got - want) <= allowed)
             : isnan(want)         ? !isnan(got)
                                   : got != (float)want)
@@ -224,10 +227,28 @@ static void compare(const trial *t, etd_value *out, const double *expected, cons
     }
 }
 
+/* The first that claims the node. */
+static const cpu_kernel *find_kernel(cpu_call *call, etd_claim *claim) {
+    static const cpu_kernel *const tables[] = {cpu_tuned_kernels, cpu_quantized_conversions,
+                                               cpu_quantized_products, cpu_quantized_weights,
+                                               cpu_quantized_pointwise};
+    etd_error why = {.text = "no kernel"};
+    for (size_t i = 0; i < ETD_COUNT(tables); i++) {
+        for (const cpu_kernel *kernel = tables[i]; kernel->op; kernel++) {
+            call->variant = kernel->variant;
+            if (!strcmp(kernel->op, call->node->op) && (*claim = kernel->claim(call, &why)))
+                return kernel;
+        }
+    }
+    ck_abort_msg("%s", why.text);
+}
+
 static bool run_trial(const trial *t, cpu_isa isa, const char *name) {
     etd_value *first = etd_leaf(t->args[0], 0), *out = keep((etd_value){ETD_KIND_TENSOR});
     etd_tensor *result = &out->tensor;
-    result->dtype = first->tensor.dtype;
+    result->dtype = t->result == LIKE_INPUT    ? first->tensor.dtype
+                    : t->result == INT8_RESULT ? ETD_INT8
+                                               : ETD_FLOAT32;
     if (!infer(t, out))
         return false;
     etd_node node = node_of(t, &out);
@@ -236,15 +257,13 @@ static bool run_trial(const trial *t, cpu_isa isa, const char *name) {
     for (int64_t i = 0; i < etd_numel(result); i++, advance(result, at))
         expected[i] = t->expect(&node, at);
 
-    const cpu_kernel *kernel = cpu_tuned_kernels;
-    while (strcmp(kernel->op, node.op) != 0)
-        kernel++;
     etd_host host = {
         .threads = (size_t)between(1, 4), .parallel = run_backwards, .allocate = allocate, .copied = spoil};
-    cpu_call call = {&node, &host, isa, kernel->variant, take(kernel->state_size, 0)};
+    cpu_call call = {&node, &host, isa};
     etd_error err;
-    etd_claim claim = kernel->claim(&call, &err);
-    succeed(claim ? ETD_OK : ETD_E_UNSUPPORTED, &err);
+    etd_claim claim;
+    const cpu_kernel *kernel = find_kernel(&call, &claim);
+    call.state = take(kernel->state_size, 0);
 
     int64_t size = etd_numel(result);
     if (claim & ETD_CLAIM_PITCHED_OUTPUT && result->rank > 1 && one_in(2)) {
@@ -258,7 +277,8 @@ static bool run_trial(const trial *t, cpu_isa isa, const char *name) {
     compile(t, kernel, &call);
     call.scratch = take(call.scratch_bytes, POISON);
     succeed(kernel->run(&call, &err), &err);
-    kernel->release(&call);
+    if (kernel->release)
+        kernel->release(&call);
 
     compare(t, out, expected, name);
     for (size_t i = 0; i < bytes; i++) {
@@ -294,7 +314,7 @@ void run_trials(trial_maker *make, int count) {
 
 Suite *test_suite(void) {
     Suite *suite = suite_create("tuned");
-    TCase *cases[] = {product_tests(), image_tests(), row_tests(), attention_tests()};
+    TCase *cases[] = {product_tests(), image_tests(), row_tests(), attention_tests(), quantized_tests()};
     for (int i = 0; i < ROWS(cases); i++) {
         tcase_set_timeout(cases[i], 280);
         suite_add_tcase(suite, cases[i]);

@@ -22,6 +22,7 @@ typedef struct trial {
     bool relative;    /* the tolerance is instead a share of each result */
     bool shrunk;      /* the first argument is dynamic, and below its bound */
     etd_value *args[16];
+    enum { LIKE_INPUT, FLOAT_RESULT, INT8_RESULT } result; /* an int8 one may be half a step off */
 } trial;
 
 /* Makes a trial. A trial that the operator's shape rule refuses is passed over. */
@@ -39,6 +40,7 @@ enum tensor_options {
     STRIDED = 2, /* axes before the last are shuffled and have gaps */
     HALF = 4,    /* float16 or bfloat16 */
     BOOLEAN = 8,
+    INT8 = 16,
 };
 /* Filled with numbers between -spread and spread. */
 etd_value *new_tensor(unsigned options, double spread, int rank, const int64_t *shape);
@@ -69,5 +71,6 @@ TCase *product_tests(void);
 TCase *image_tests(void);
 TCase *row_tests(void);
 TCase *attention_tests(void);
+TCase *quantized_tests(void);
 
 #endif
