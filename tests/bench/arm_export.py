@@ -2,7 +2,7 @@
 
 Weights are seeded random ones. Writes DIR/NAME/: in0.npy, FLAVOUR.pte, and for each Ethos-U flavour its twin
 FLAVOUR-twin.pte, which holds the TOSA graph that Vela was given. Beside each TOSA file go out0.npy from Arm's
-reference model and a .json with the output's quantization step and the reference model's time.
+reference model and a .json with the output's quantization step. tosa-int.tosa is that file's bare graph.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torchvision
+from executorch.exir.lowered_backend_module import get_lowered_backend_modules
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "export"))
 from lowering import lower
@@ -44,12 +45,14 @@ def export(name: str, flavour: str, folder: Path) -> None:
     if flavour in ETHOS_U:
         flavour = f"{flavour}-twin"
         (folder / f"{flavour}.pte").write_bytes(twin_of(lowered.program.buffer, sources))
-    elif flavour != "tosa-int":
+    elif flavour == "tosa-int":
+        (delegate,) = get_lowered_backend_modules(lowered.program.exported_program().graph_module)
+        (folder / "tosa-int.tosa").write_bytes(delegate.processed_bytes)
+    else:
         return
     result = run_reference(lowered.program, (image,), sources)
     np.save(folder / f"{flavour}.out0.npy", result.outputs[0].numpy())
-    facts = {"step": result.step, "reference_ms": result.milliseconds}
-    (folder / f"{flavour}.json").write_text(json.dumps(facts) + "\n")
+    (folder / f"{flavour}.json").write_text(json.dumps({"step": result.step}) + "\n")
 
 
 def main() -> None:

@@ -48,7 +48,7 @@ def views(x: Tensor, index: Tensor) -> Any:
     values, places = y.transpose(0, 1).max(1)
     return (
         F.gelu(y.view(6, 4)[:3].unsqueeze(1) * 2).squeeze(1).sigmoid().relu(),
-        y[0].t() + y[1, :, :1].expand(3, 4).t(),
+        y[0].t() + y[1, :, :1].repeat(1, 4).t(),
         first.clone() - second,
         values,
         places.to(torch.int32) // 2,

@@ -1,7 +1,6 @@
 """Arm's TOSA reference model as the oracle for integer programs, and TOSA twins of Ethos-U programs."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +22,6 @@ Sources = dict[bytes, bytes]
 class Reference:
     outputs: list[torch.Tensor]
     step: float  # the scale of the last dequantization, or 0
-    milliseconds: float  # spent in the reference model
 
 
 @contextlib.contextmanager
@@ -62,7 +60,7 @@ def run_graph(graph: bytes, inputs: list[np.ndarray]) -> list[np.ndarray]:
 class _Interpreter(torch.fx.Interpreter):
     def __init__(self, module: torch.fx.GraphModule, sources: Sources) -> None:
         super().__init__(module)
-        self.sources, self.seconds, self.step = sources, 0.0, 0.0
+        self.sources, self.step = sources, 0.0
 
     def run_node(self, n: torch.fx.Node) -> Any:
         if "dequantize_per_tensor" in str(n.target):
@@ -72,9 +70,7 @@ class _Interpreter(torch.fx.Interpreter):
         delegate, *tensors = self.fetch_args_kwargs_from_env(n)[0]
         payload = bytes(delegate.processed_bytes)
         inputs = [t.detach().permute(t.dim_order()).contiguous().numpy() for t in tensors]
-        start = time.perf_counter()
         outputs = run_graph(self.sources.get(payload, payload), inputs)
-        self.seconds += time.perf_counter() - start
         results = []
         for output, like in zip(outputs, tree_leaves(n.meta["val"]), strict=True):
             result = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype)
@@ -88,4 +84,4 @@ def run_reference(program: Any, inputs: tuple, sources: Sources | None = None) -
     """Runs an ExecutorchProgramManager in PyTorch, and its delegates on the reference model."""
     interpreter = _Interpreter(program.exported_program().module(check_guards=False), sources or {})
     outputs = tree_leaves(interpreter.run(*inputs))
-    return Reference(outputs, interpreter.step, interpreter.seconds * 1e3)
+    return Reference(outputs, interpreter.step)
