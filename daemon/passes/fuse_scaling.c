@@ -1,9 +1,7 @@
 /* TOSA's RESCALE and CLAMP join the exact operator beside them, which then keeps its 32-bit values out of
  * memory. The arithmetic stays the same, step for step. */
 #include "etd_exact.h"
-#include "passes/pass.h"
-
-enum { MOST_ARGS = ETD_EXACT_DILATION + 1 };
+#include "passes/match.h"
 
 static bool is_binary(etd_op op) {
     return op == ETD_OP_TOSA_ADD || op == ETD_OP_TOSA_SUB || op == ETD_OP_TOSA_MUL;
@@ -29,11 +27,6 @@ static int result_scaling(const etd_node *node) {
     }
 }
 
-static void copy_args(etd_value **args, const etd_node *node) {
-    for (size_t i = 0; i < node->n_args; i++)
-        args[i] = node->args[i];
-}
-
 static etd_value *clamped(etd_builder *b, const etd_value *scaling, const etd_node *clamp) {
     const etd_tensor *t = &scaling->tensor;
     etd_value *copy = etd_new_constant(b, t->dtype, t->rank, t->shape);
@@ -48,7 +41,7 @@ static etd_value *clamped(etd_builder *b, const etd_value *scaling, const etd_no
 
 /* `node` is a RESCALE or a CLAMP. */
 static bool join_producer(etd_builder *b, etd_node *node) {
-    const etd_node *producer = etd_value_info(node->args[0])->producer;
+    const etd_node *producer = etd_producer(node->args[0]);
     int at = producer && etd_uses(node->args[0]) == 1 ? result_scaling(producer) : -1;
     bool is_clamp = etd_op_of(node) == ETD_OP_TOSA_CLAMP;
     if (at < 0 || etd_is_none(producer->args[at]) == is_clamp)
@@ -60,16 +53,14 @@ static bool join_producer(etd_builder *b, etd_node *node) {
             (is_binary(etd_op_of(producer)) && !has_one_channel(scaling)))
             return false;
     }
-    etd_value *args[MOST_ARGS];
-    copy_args(args, producer);
-    args[at] = scaling;
-    return etd_rewrite_to(node, etd_emit_like(b, etd_op_of(producer), node->outs[0], producer->n_args, args));
+    etd_value **args = etd_copy_args(b, producer);
+    if (args)
+        args[at] = scaling;
+    return etd_rewrite_to(node, etd_rebuild(b, producer, args, node->outs[0]));
 }
 
 static bool join_operands(etd_builder *b, etd_node *node) {
-    etd_value *args[MOST_ARGS];
-    copy_args(args, node);
-    bool changed = false;
+    etd_value **args = NULL;
     for (size_t i = 0; i < 2; i++) {
         const etd_value *operand = node->args[ETD_BINARY_A + i];
         const etd_node *rescale = etd_made_by(operand, ETD_OP_TOSA_RESCALE);
@@ -78,12 +69,13 @@ static bool join_operands(etd_builder *b, etd_node *node) {
             !has_one_channel(rescale->args[ETD_RESCALE_SCALING]) ||
             rescale->args[ETD_RESCALE_INPUT]->tensor.dtype == ETD_INT64)
             continue;
+        args = args ? args : etd_copy_args(b, node);
+        if (!args)
+            return false;
         args[ETD_BINARY_A + i] = rescale->args[ETD_RESCALE_INPUT];
         args[ETD_BINARY_SCALING_A + i] = rescale->args[ETD_RESCALE_SCALING];
-        changed = true;
     }
-    return changed &&
-           etd_rewrite_to(node, etd_emit_like(b, etd_op_of(node), node->outs[0], node->n_args, args));
+    return args && etd_rewrite_to(node, etd_rebuild(b, node, args, node->outs[0]));
 }
 
 static bool fuse_scaling(etd_rewrite *r, etd_node *node) {

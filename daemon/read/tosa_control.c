@@ -93,8 +93,6 @@ etd_value *tosa_read_custom(const tosa_node *n) {
     char text[256];
     (void)snprintf(text, sizeof text, "%s::%s", fb_string(n->attribute, DOMAIN),
                    fb_string(n->attribute, NAME));
-    if (etd_op_by_name(text) != ETD_OP_CUSTOM)
-        return etd_build_fail(b, ETD_E_PROGRAM, "its name, %s, is one of etd's own", text);
     fb_vector bytes = fb_items(n->attribute, ATTRIBUTES, 1);
     etd_value *name = etd_string(b, text, strlen(text));
     etd_value **args = etd_build_alloc(b, n->n_in + 1 + n->n_out, sizeof(etd_value *));

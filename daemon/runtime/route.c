@@ -4,7 +4,8 @@
 
 static etd_claim offer(etd_backend *backend, const etd_node *node, etd_error *why) {
     if (!etd_backend_ready(backend)) {
-        etd_error_set(why, backend->reason.code, "%s is unavailable: %s", backend->name, backend->reason.text);
+        etd_error_set(why, backend->reason.code, "%s is unavailable: %s", backend->name,
+                      backend->reason.text);
         return ETD_DECLINE;
     }
     etd_error_set(why, ETD_E_UNSUPPORTED, "no reason given");
@@ -65,6 +66,9 @@ static void note_missing(const etd_router *router, const etd_node *node, const e
 }
 
 static etd_status route_node(const etd_router *router, etd_node *node, etd_route *route, etd_error *err) {
+    /* Plugins go by name, and trust that a known operator's arguments have been checked. */
+    if (etd_op_of(node) == ETD_OP_CUSTOM && etd_op_by_name(node->op) != ETD_OP_CUSTOM)
+        return etd_fail(err, ETD_E_PROGRAM, "a file cannot call %s by that name", node->op);
     etd_backend *own = etd_backend_for(router->plugins, node->origin);
     etd_backend *first = router->preferred ? router->preferred : own_hardware(router, node);
     etd_error moved, declined, ignored;
@@ -88,7 +92,8 @@ static etd_status route_node(const etd_router *router, etd_node *node, etd_route
         return ETD_OK;
     if (!first)
         explain_move(own, route->backend, node, &moved);
-    route->reason = etd_arena_string(&etd_node_info(node)->graph->module->arena, moved.text, strlen(moved.text));
+    route->reason =
+        etd_arena_string(&etd_node_info(node)->graph->module->arena, moved.text, strlen(moved.text));
     return route->reason ? ETD_OK : etd_no_memory(err);
 }
 

@@ -69,7 +69,9 @@ class Graph:
         self.writer.addOperator(getattr(ts.Op, name), [x.name for x in inputs], [result.name], attribute)
         return result
 
-    def show(self, value: Value) -> None:
+    def show(self, value: Value, shift: int = 0) -> None:
+        if value.type == "INT48":  # which the reference model cannot return
+            value = self.rescale(value, "INT32", shift)
         self.outputs.append(value)
         self.writer.currRegion.currBasicBlock.addOutput(value.name)
 
@@ -124,7 +126,7 @@ def matmul(g: Graph, type: str, batch: int, rows: int, depth: int, columns: int)
     right = g.input(shape, type) if g.ints(0, 1)[0] else g.constant(g.draw(shape, type), type)
     operands = [g.input([batch, rows, depth], type), right, g.zero(type), g.zero(type)]
     sums = g.op("MATMUL", operands, [batch, rows, columns], SUMS[type])
-    g.show(sums) if type == "INT16" else g.finish(sums)
+    g.show(sums, 6) if type == "INT16" else g.finish(sums)
 
 
 def products(g: Graph, type: str, weight_types: Sequence[str]) -> None:

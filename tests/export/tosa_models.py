@@ -46,7 +46,7 @@ def branch(x: Tensor, y: Tensor) -> Any:
 
 
 def loop(x: Tensor, limit: Tensor) -> Any:
-    return torch.while_loop(lambda a, top: a.sum() < top, lambda a, top: (a * 2 + 1, top.clone()), (x, limit))[0]
+    return torch.while_loop(lambda a, top: a.sum() < top.sum(), lambda a, top: (a * 2 + 1, top.clone()), (x, limit))[0]
 
 
 def spectra(x: Tensor) -> Any:
@@ -57,14 +57,28 @@ def resizable(x: Tensor) -> Any:
     return F.max_pool2d(x.tanh(), 2, 1).flatten(2) * 2, torch.cat([x, x], 2).sum(1)
 
 
+class Running(nn.Module):
+    total: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("total", torch.randn(2, 3))
+
+    def forward(self, x: Tensor) -> Any:
+        self.total.add_(x)
+        return self.total * x
+
+
 def arm_case(name: str, model: nn.Module, spec: str, *inputs: tuple[Any, ...], **keys: Any) -> None:
     settings = TosaCompileSpec(f"TOSA-{spec}")
+    partitioner = TOSAPartitioner(settings)
+    partitioner.delegate_mutable_buffers = "+var" in spec
     if "+INT" not in spec:
-        folder = export_case(f"tosa/{name}", model, *inputs, flavour=(TOSAPartitioner(settings), None), **keys)
+        folder = export_case(f"tosa/{name}", model, *inputs, flavour=(partitioner, None), **keys)
         assert b"TOSABackend" in (folder / "model.pte").read_bytes()
         return
     config = q.get_symmetric_a16w8_quantization_config() if "int16" in spec else q.get_symmetric_quantization_config()
-    lowered = lower(model.eval(), inputs[0], (TOSAPartitioner(settings), q.TOSAQuantizer(settings).set_global(config)))
+    lowered = lower(model.eval(), inputs[0], (partitioner, q.TOSAQuantizer(settings).set_global(config)))
     calls = [Call(x, run_reference(lowered.program, x).outputs) for x in inputs]
     write_case(f"tosa/{name}", lowered.program, calls, precision=0, **keys)
 
@@ -89,6 +103,13 @@ def main() -> None:
     arm_case("half", nn.Sequential(nn.Conv2d(3, 4, 3), nn.Hardtanh()).half(), "1.0+FP", (image.half(),))
     arm_case("cond", Function(branch), "1.0+FP+cf", *[(randn(2, 3) + shift, randn(2, 3)) for shift in (2, -2)])
     arm_case("while", Function(loop), "1.0+FP+cf", *[(torch.rand(2, 3), torch.tensor([top])) for top in (99.0, -1.0)])
+    arm_case("variable", Running(), "1.0+FP+var", *[(randn(2, 3),) for _ in range(3)])
+    arm_case("bfloat", nn.Sequential(nn.Linear(6, 4), nn.ReLU6()).bfloat16(), "1.0+FP+bf16", (pair[0].bfloat16(),))
+    pooled = nn.Sequential(
+        nn.Conv2d(2, 3, 3, 2, 1), nn.AvgPool2d(2), nn.Upsample(scale_factor=2), nn.AdaptiveAvgPool2d(2)
+    )
+    samples = [(randn(1, 2, rows, 8),) for rows in (12, 19, 9)]
+    arm_case("dynamic-windows", pooled, "1.1+FP+shape", *samples, dynamic_shapes=({2: Dim("rows", min=9, max=19)},))
     arm_case("fft", Function(spectra), "1.0+FP+fft", (randn(2, 4, 8),))
     samples = [(randn(1, 2, rows, 4),) for rows in (5, 9, 3)]
     arm_case(
