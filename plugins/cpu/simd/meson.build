@@ -5,6 +5,9 @@ simd_common = ['-ffp-contract=off']
 if get_option('optimization') == '3'
   simd_common += '-O2' # The source is vectorized and unrolled already: more only adds size and compile time.
 endif
+if get_option('b_sanitize') != 'none'
+  simd_common += '-DSIMD_ROLLED' # unrolled tiles take minutes to instrument
+endif
 simd_sets = {'c': simd_common}
 if host_machine.cpu_family() == 'x86_64'
   simd_sets += {

@@ -47,7 +47,7 @@
 #endif
 
 /* For small functions, and for templates: bodies whose constant arguments decide their loops. */
-#ifdef SIMD_WIDE
+#if defined(SIMD_WIDE) || defined(SIMD_ROLLED)
 #define SIMD_INLINE static inline
 #define SIMD_UNROLL
 #else
