@@ -116,7 +116,7 @@ static etd_status create(int fd, const char *path, etd_client **result, etd_erro
     client->channel.fd = fd;
     client->channel.limit = ETD_WIRE_REPLY;
     client->address.sun_family = AF_UNIX;
-    memcpy(client->address.sun_path, path, strlen(path));
+    memcpy(client->address.sun_path, path, strlen(path) + 1);
     etd_status status = fd < 0 ? dial(client, err) : greet(client, err);
     if (status == ETD_OK)
         *result = client;

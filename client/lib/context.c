@@ -40,7 +40,8 @@ etd_status etd_context_create(int fd, ProtobufCBinaryData program, etd_context *
     context->channel.fd = fd;
     context->channel.limit = ETD_WIRE_REPLY;
     context->generation = etd_fork_generation();
-    context->poll_fd = context->timer_fd = -1;
+    context->poll_fd = -1;
+    context->timer_fd = -1;
     etd_status status = read_signatures(context, program, err);
     if (status == ETD_OK)
         status = etd_context_share(context, 0, sizeof(etd_control), &context->control, err);

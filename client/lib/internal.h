@@ -54,7 +54,7 @@ etd_status etd_copy_json(const Etd__Reply *reply, char **json, etd_error *err);
 /* context.c */
 
 /* Takes over `fd`, also when it fails. */
-etd_status etd_context_create(int fd, ProtobufCBinaryData program, etd_context **context, etd_error *err);
+etd_status etd_context_create(int fd, ProtobufCBinaryData program, etd_context **result, etd_error *err);
 /* Fails unless the context is this process's, alive, and between calls. */
 etd_status etd_context_check(const etd_context *context, etd_error *err);
 etd_status etd_context_send(etd_context *context, const Etd__Request *request, int fd, etd_error *err);
@@ -68,10 +68,10 @@ etd_status etd_context_describe(etd_context *context, Etd__Describe__Topic topic
 
 etd_status etd_context_share(etd_context *context, uint32_t id, size_t size, etd_mapping *mapping,
                              etd_error *err);
-etd_status etd_client_region_create(etd_context *context, size_t size, etd_client_region **region,
+etd_status etd_client_region_create(etd_context *context, size_t size, etd_client_region **result,
                                     etd_error *err);
 /* Accepts a pointer to NULL, and leaves one. */
-void etd_client_region_free(etd_context *context, etd_client_region **region);
+void etd_client_region_free(etd_context *context, etd_client_region **handle);
 /* Whether the bytes lie in memory from etd_shared_alloc(), and where. */
 bool etd_context_locate(const etd_context *context, const void *data, size_t size, Etd__Place *place);
 

@@ -40,7 +40,7 @@ etd_status etd_stage_inputs(etd_context *context, const etd_method_info *method,
             continue;
         if (!(value->place = new_place(context)))
             return etd_no_memory(err);
-        bool aligned = (uintptr_t)value->data.data % etd_dtype_size((int)value->dtype) == 0;
+        bool aligned = !((uintptr_t)value->data.data & (etd_dtype_size((int)value->dtype) - 1));
         if (aligned && etd_context_locate(context, value->data.data, value->data.len, value->place)) {
             value->data.len = 0;
             continue;

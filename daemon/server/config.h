@@ -64,7 +64,7 @@ typedef struct etd_config {
 } etd_config;
 
 /* Relative paths in the text are taken from `directory`. Looking up users' names may block. */
-etd_status etd_config_parse(const char *text, size_t size, const char *directory, etd_config **config,
+etd_status etd_config_parse(const char *text, size_t size, const char *directory, etd_config **result,
                             etd_error *err);
 /* ETD_E_NOT_FOUND says that there is no such file. */
 etd_status etd_config_read(const char *path, etd_config **config, etd_error *err);

@@ -93,8 +93,8 @@ static void fall_back(etd_opening *opening, const etd_error *why) {
     }
     bool may_pass = why->code == ETD_E_LIMIT || why->code == ETD_E_MEMORY;
     bool said = old->refused && opening->failure.code != ETD_OK && !old->refused->trusted; /* still missing */
-    etd_log(said ? ETD_LOG_DEBUG : ETD_LOG_WARNING, "%s keeps its old version, as the new one does not load: %s", opening->label,
-            why->text);
+    etd_log(said ? ETD_LOG_DEBUG : ETD_LOG_WARNING,
+            "%s keeps its old version, as the new one does not load: %s", opening->label, why->text);
     if (!may_pass && (old->refused || (old->refused = malloc(sizeof *old->refused))))
         *old->refused = opening->key;
     grant_now(opening, old);

@@ -231,7 +231,7 @@ void etd_registry_settle(etd_worker *worker);
 void etd_registry_supersede(const etd_worker *worker);
 
 /* process.c */
-etd_status etd_worker_start(const etd_key *key, const char *label, const int *fds, etd_worker **worker,
+etd_status etd_worker_start(const etd_key *key, const char *label, const int *fds, etd_worker **result,
                             etd_error *err);
 /* `fate` completes "the worker ...". Stopping lets it finish its calls. */
 void etd_worker_stop(etd_worker *worker, const char *fate);
@@ -240,7 +240,7 @@ void etd_worker_kill(etd_worker *worker, const char *fate);
 bool etd_worker_flush(etd_worker *worker);
 
 /* order.c */
-etd_status etd_worker_order_load(etd_worker *worker, const int *fds, etd_error *err);
+etd_status etd_worker_order_load(etd_worker *worker, const int *files, etd_error *err);
 
 /* grant.c. Gives the client's end of the socket. ETD_E_REOPEN says that the worker has just gone. */
 etd_status etd_grant_create(etd_worker *worker, etd_user *user, int *fd, etd_error *err);

@@ -11,7 +11,7 @@ static etd_status place_outputs(const etd_session *session, const Etd__Call *giv
         const Etd__Place *place = given->outputs[i];
         if (!place->region)
             continue;
-        if (!etd_is_tensor(bound) || place->offset % etd_dtype_size(bound->tensor.dtype))
+        if (!etd_is_tensor(bound) || (place->offset & (etd_dtype_size(bound->tensor.dtype) - 1)))
             return etd_fail(err, ETD_E_INPUT, "output %zu is no tensor, or its place is not aligned", i);
         outputs[i].kind = ETD_KIND_TENSOR;
         if (etd_session_locate(session, place, etd_nbytes(&bound->tensor), &outputs[i].tensor.data, err) !=

@@ -70,7 +70,7 @@ etd_status etd_session_locate(const etd_session *session, const Etd__Place *plac
                               etd_error *err);
 
 /* call.c */
-etd_status etd_session_call(etd_service *service, etd_session *session, const Etd__Call *call,
+etd_status etd_session_call(etd_service *service, etd_session *session, const Etd__Call *given,
                             Etd__Result *result, etd_error *err);
 
 /* values.c */

@@ -178,14 +178,15 @@ static const struct {
 /* One that is thrown out comes straight back. */
 static pid_t start_neighbour(size_t kind) {
     pid_t pid = rig_fork();
-    while (!pid) {
+    if (pid)
+        return pid;
+    for (;;) {
         static etd_channel daemon, worker;
         open_raw(&daemon, &worker);
         kinds[kind].act(&daemon, &worker);
         etd_channel_close(&worker);
         etd_channel_close(&daemon);
     }
-    return pid;
 }
 
 int main(int argc, char **argv) {
