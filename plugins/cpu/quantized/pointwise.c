@@ -35,7 +35,7 @@ static etd_status reshape_binary(cpu_call *call, etd_error *err) {
     (void)err;
     const etd_tensor *out = etd_out_tensor(call->node, 0);
     broadcast *axes = call->state;
-    *axes = (broadcast){.sizes = {1}};
+    *axes = (broadcast){.sizes = {1, 1}};
     for (int back = 1; back <= out->rank; back++) {
         int64_t size = out->shape[out->rank - back], steps[2];
         int last = axes->rank - 1;
@@ -71,21 +71,22 @@ static void combine_pieces(const void *context, int64_t piece, int64_t end, size
         float scale =
             (float)etd_arg_double(node, operand_args[i] + 1) * (multiply && i ? 1 : rounding.factor);
         starts[i] = etd_arg_tensor(node, operand_args[i])->data;
-        operands[i] =
-            (qoperand){NULL, axes->steps[i][0], scale, (float)etd_arg_double(node, operand_args[i] + 2)};
+        operands[i] = (qoperand){NULL, axes->steps[i][0], axes->steps[i][1], scale,
+                                 (float)etd_arg_double(node, operand_args[i] + 2)};
     }
-    for (; piece < end; piece++) {
+    for (int64_t lines; piece < end; piece += lines) {
         int64_t line = piece / axes->pieces_in_line, first = piece % axes->pieces_in_line * PIECE;
+        lines = axes->pieces_in_line > 1 ? 1 : ETD_MIN(end - piece, axes->sizes[1] - line % axes->sizes[1]);
         int8_t *to = (int8_t *)etd_out_tensor(node, 0)->data + line * axes->sizes[0] + first;
         for (int i = 0; i < 2; i++)
             operands[i].data = starts[i] + first * operands[i].step;
         for (int axis = 1; axis < axes->rank; axis++) {
-            int64_t index = axis + 1 < axes->rank ? line % axes->sizes[axis] : line;
-            line = axis + 1 < axes->rank ? line / axes->sizes[axis] : 0;
+            int64_t index = line % axes->sizes[axis];
+            line /= axes->sizes[axis];
             for (int i = 0; i < 2; i++)
                 operands[i].data += index * axes->steps[i][axis];
         }
-        runs->combine(operands, multiply, to, ETD_MIN(PIECE, axes->sizes[0] - first), &rounding);
+        runs->combine(operands, multiply, to, lines, ETD_MIN(PIECE, axes->sizes[0] - first), &rounding);
     }
 }
 

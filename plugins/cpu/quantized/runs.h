@@ -16,7 +16,7 @@ typedef struct qrounding {
 /* An operand of step 0 repeats its first element. */
 typedef struct qoperand {
     const int8_t *data;
-    int64_t step;
+    int64_t step, line_step;
     float scale, zero_point; /* a sum's scale is in the result's units; a product's two multiply to that */
 } qoperand;
 
@@ -35,7 +35,7 @@ typedef struct qruns {
                                bool high_first);
     /* Widens range[0] and range[1], the least and the greatest, and keeps a NaN in the first. */
     void (*find_range)(const float *from, int64_t count, float range[2]);
-    void (*combine)(const qoperand operands[2], bool multiply, int8_t *to, int64_t count,
+    void (*combine)(const qoperand operands[2], bool multiply, int8_t *to, int64_t lines, int64_t count,
                     const qrounding *rounding);
     void (*look_up)(const int8_t *from, int8_t *to, int64_t count, const int8_t table[256]);
     void (*window_max)(const qwindow *window, int8_t *to, int64_t count);

@@ -109,6 +109,21 @@ static void sum_band(const qproduct *p, const pixel *band, int64_t panel, int64_
     }
 }
 
+/* Widening reads a panel of each pixel, in steps that the processor would not foresee. */
+static void fetch_band(const qproduct *p, qtask task, int64_t image, int64_t top, int64_t height) {
+    int64_t first = ETD_MAX(top, 0) * p->in_size[1],
+            end = ETD_MIN(top + height, p->in_size[0]) * p->in_size[1];
+    int64_t bytes = ETD_MIN(task.end_panel * PANEL, p->groups) - task.panel * PANEL, step = p->groups;
+    const int8_t *pixels = p->input + image * p->in_size[0] * p->in_size[1] * step + task.panel * PANEL;
+    if (bytes == step && first < end) {
+        bytes *= end - first;
+        end = first + 1;
+    }
+    for (int64_t at = first; at < end; at++)
+        for (int64_t offset = 0; offset < bytes; offset += 64)
+            __builtin_prefetch(pixels + at * step + offset, 0, 2);
+}
+
 static void run(void *context, size_t index, size_t thread) {
     const qproduct *p = context;
     qtask task = qproduct_task(p, index, panels_of(p->groups));
@@ -116,6 +131,7 @@ static void run(void *context, size_t index, size_t thread) {
     for (int64_t line = task.row, lines; line < task.row + task.rows; line += lines) {
         int64_t image = line / p->out_size[0], y = line % p->out_size[0];
         lines = ETD_MIN(task.row + task.rows - line, p->out_size[0] - y);
+        fetch_band(p, task, image, y * p->stride[0] - p->padding[0], span_of(p, 0, lines));
         for (int64_t panel = task.panel; panel < task.end_panel; panel++) {
             widen_band(p, image, y * p->stride[0] - p->padding[0], span_of(p, 0, lines), panel * PANEL, band);
             sum_band(p, (const pixel *)band, panel, line, lines);

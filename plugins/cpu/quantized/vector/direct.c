@@ -3,6 +3,8 @@
 #include "cpu/quantized/vector/tile.h"
 
 enum { MOST_ROWS = 16 * TILE_ROWS, FEWEST_ROWS = 8 * TILE_ROWS, GATHERED_BYTES = 192 << 10 };
+/* Each tile runs past a batch of panels that stays in the cache, and so writes whole cache lines. */
+enum { BATCH_BYTES = 48 << 10 };
 
 /* Along each axis, the taps [first, end) that fall inside the image. */
 typedef struct live_taps {
@@ -78,13 +80,6 @@ SIMD_INLINE void find_live_taps(const qproduct *p, int axis, int64_t origin, liv
     taps->end[axis] = ETD_MAX(end, taps->first[axis]);
 }
 
-static void widen_taps(live_taps *all, const live_taps *one) {
-    for (int axis = 0; axis < 2; axis++) {
-        all->first[axis] = ETD_MIN(all->first[axis], one->first[axis]);
-        all->end[axis] = ETD_MAX(all->end[axis], one->end[axis]);
-    }
-}
-
 SIMD_INLINE void gather_window(const qproduct *p, const int8_t *image, int64_t top, int64_t left,
                                const live_taps *taps, uint16_t zero_point, int16_t *to) {
     int64_t count = p->group_inputs, channels = p->groups * count, line = p->kernel[1] * count;
@@ -102,38 +97,79 @@ SIMD_INLINE void gather_window(const qproduct *p, const int8_t *image, int64_t t
     put_zeros(to, (p->kernel[0] - taps->end[0]) * line);
 }
 
-static void gather(const qproduct *shared, qtask task, int64_t group, gathered *into) {
-    const qproduct copy = *shared, *p = &copy; /* so that stores cannot alias it */
-    int64_t width = p->out_size[1], pixels = p->out_size[0] * width, pitch = pitch_of(p);
-    int64_t image = task.row / pixels, y = task.row % pixels / width, x = task.row % width;
-    int64_t channels = p->groups * p->group_inputs, image_bytes = p->in_size[0] * p->in_size[1] * channels;
-    bool pointwise = p->kernel[0] * p->kernel[1] == 1 && p->stride[0] * p->stride[1] == 1 &&
-                     p->in_size[0] == p->out_size[0] && p->in_size[1] == width;
-    const int8_t *input = p->input + group * p->group_inputs;
-    for (int64_t row = 0; row < task.rows; row++) {
-        uint16_t zero_point = (uint16_t)input_zero_point(p, image);
-        live_taps taps = {{0, 0}, {1, 1}};
-        if (pointwise) {
-            put_inputs(into->rows + row * pitch, input + (task.row + row) * channels, p->group_inputs,
-                       zero_point);
+/* Whether each output pixel's window is the input pixel at its place. */
+static bool is_pointwise(const qproduct *p) {
+    return p->kernel[0] * p->kernel[1] == 1 && p->stride[0] * p->stride[1] == 1 &&
+           p->in_size[0] == p->out_size[0] && p->in_size[1] == p->out_size[1];
+}
+
+/* `count` windows that lie wholly inside the image, and whose lines are unbroken. */
+__attribute__((noinline)) static void gather_inside(const int8_t *from, int64_t count, int64_t step,
+                                                    int64_t lines, int64_t line_step, int64_t length,
+                                                    uint16_t zero_point, int16_t *to, int64_t pitch) {
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t line = 0; line < lines; line++) {
+            const int8_t *source = from + i * step + line * line_step;
+            int16_t *row = to + i * pitch + line * length;
+            vs_store(row, vs_widen(source) - zero_point);
+            put_inputs(row + PANEL, source + PANEL, length - PANEL, zero_point);
+        }
+}
+
+/* Rows [row, end) are neighbours on one line of the output, and the first's window starts at `top` and
+ * `left`. */
+static void gather_line(const qproduct *p, const int8_t *image, int64_t top, int64_t left, int64_t row,
+                        int64_t end, uint16_t zero_point, gathered *into) {
+    int64_t pitch = pitch_of(p), channels = p->groups * p->group_inputs, stride = p->stride[1];
+    int64_t room = p->in_size[1] - (p->kernel[1] - 1) * p->dilation[1] - 1;
+    live_taps taps;
+    find_live_taps(p, 0, top, &taps);
+    bool whole =
+        taps.end[0] - taps.first[0] == p->kernel[0] && (p->kernel[1] == 1 || p->groups * p->dilation[1] == 1);
+    while (row < end) {
+        int64_t count = 1;
+        find_live_taps(p, 1, left, &taps);
+        if (whole && left >= 0 && left <= room) {
+            count = ETD_MIN(end - row, (room - left) / stride + 1);
+            gather_inside(image + (top * p->in_size[1] + left) * channels, count, stride * channels,
+                          p->kernel[0], p->dilation[0] * p->in_size[1] * channels,
+                          p->kernel[1] * p->group_inputs, zero_point, into->rows + row * pitch, pitch);
         } else {
-            int64_t top = y * p->stride[0] - p->padding[0], left = x * p->stride[1] - p->padding[1];
-            find_live_taps(p, 0, top, &taps);
-            find_live_taps(p, 1, left, &taps);
-            gather_window(p, input + image * image_bytes, top, left, &taps, zero_point,
-                          into->rows + row * pitch);
+            gather_window(p, image, top, left, &taps, zero_point, into->rows + row * pitch);
         }
-        if (row % TILE_ROWS == 0)
-            into->taps[row / TILE_ROWS] = taps;
-        else if (!pointwise)
-            widen_taps(&into->taps[row / TILE_ROWS], &taps);
-        into->scales[row] = input_scale(p, image);
-        if (++x == width) {
-            x = 0;
-            image += ++y == p->out_size[0];
-            y = y == p->out_size[0] ? 0 : y;
+        for (int64_t tile = row / TILE_ROWS; tile * TILE_ROWS < row + count; tile++) {
+            live_taps *all = &into->taps[tile];
+            for (int axis = 0; axis < 2; axis++) {
+                bool opens = tile * TILE_ROWS >= row;
+                all->first[axis] = opens ? taps.first[axis] : ETD_MIN(all->first[axis], taps.first[axis]);
+                all->end[axis] = opens ? taps.end[axis] : ETD_MAX(all->end[axis], taps.end[axis]);
+            }
         }
+        row += count;
+        left += count * stride;
     }
+}
+
+static void gather(const qproduct *p, qtask task, int64_t group, gathered *into) {
+    int64_t width = p->out_size[1], pixels = p->out_size[0] * width, channels = p->groups * p->group_inputs;
+    const int8_t *input = p->input + group * p->group_inputs;
+    bool pointwise = is_pointwise(p);
+    for (int64_t row = 0, count; row < task.rows; row += count) {
+        int64_t image = (task.row + row) / pixels, pixel = (task.row + row) % pixels;
+        uint16_t zero_point = (uint16_t)input_zero_point(p, image);
+        count = ETD_MIN(task.rows - row, pointwise ? pixels - pixel : width - pixel % width);
+        if (pointwise)
+            gather_inside(input + (task.row + row) * channels, count, channels, 1, 0, p->group_inputs,
+                          zero_point, into->rows + row * pitch_of(p), pitch_of(p));
+        else
+            gather_line(p, input + image * p->in_size[0] * p->in_size[1] * channels,
+                        pixel / width * p->stride[0] - p->padding[0],
+                        pixel % width * p->stride[1] - p->padding[1], row, row + count, zero_point, into);
+        for (int64_t i = row; p->per_image && i < row + count; i++)
+            into->scales[i] = input_scale(p, image);
+    }
+    for (int64_t tile = 0; pointwise && tile * TILE_ROWS < task.rows; tile++)
+        into->taps[tile] = (live_taps){{0, 0}, {1, 1}};
 }
 
 /* The stretches of a row that hold live taps. */
@@ -149,23 +185,49 @@ static stretches live_stretches(const qproduct *p, const live_taps *taps) {
     return (stretches){first + taps->first[1] * count, live * count, line, lines};
 }
 
-SIMD_INLINE void sum_rows(int rows, const int16_t *a, int64_t pitch, const int8_t *panel, stretches live,
-                          vi result[TILE_ROWS][2]) {
-    vu sums[TILE_ROWS][2] = {0};
-    for (int64_t i = 0, from = live.first; i < live.count; i++, from += live.step)
-        multiply_tile(rows, false, a, pitch, panel, from, from + live.length, sums);
-    SIMD_UNROLL
-    for (int row = 0; row < rows; row++) {
-        result[row][0] = (vi)sums[row][0];
-        result[row][1] = (vi)sums[row][1];
-    }
+__attribute__((noinline)) static void store_rows(const qproduct *p, int64_t channel, int64_t count,
+                                                 int64_t pixel, int rows, const float *scales,
+                                                 vi sums[TILE_ROWS][2]) {
+    panel_output out = open_panel(p, channel, count);
+    for (int row = 0; row < rows; row++)
+        store_panel(&out, pixel + row, p->per_image ? scales[row] : p->input_scales[0],
+                    vf_from_ints(sums[row][0]), vf_from_ints(sums[row][1]));
 }
 
-/* Apart from its caller, so that the sums get all the registers. */
-__attribute__((noinline)) static void sum_tile(int64_t rows, const int16_t *a, int64_t pitch,
-                                               const int8_t *panel, const stretches *live,
-                                               vi result[TILE_ROWS][2]) {
-    WITH_TILE_ROWS(rows, sum_rows, a, pitch, panel, *live, result);
+/* A tile's rows, to be multiplied by neighbouring panels of one group. */
+typedef struct tile_job {
+    const qproduct *p;
+    const int16_t *rows;
+    const float *scales;
+    const int8_t *weights;
+    stretches live;
+    int64_t pitch, panel_bytes, pixel, channel, channels;
+    lookahead ahead;
+} tile_job;
+
+SIMD_INLINE void run_rows(int rows, tile_job *job) {
+    const qproduct *p = job->p;
+    const int8_t *panel = job->weights;
+    for (int64_t done = 0; done < job->channels; done += PANEL, panel += job->panel_bytes) {
+        vu sums[TILE_ROWS][2] = {0};
+        for (int64_t i = 0, from = job->live.first; i < job->live.count; i++, from += job->live.step)
+            multiply_tile(rows, false, job->rows, job->pitch, panel, from, from + job->live.length, sums,
+                          &job->ahead);
+        panel_output out = open_panel(p, job->channel + done, job->channels - done);
+        if (rows == TILE_ROWS && !out.is_float && out.count >= PANEL && !p->per_image) {
+            float scale = p->input_scales[0];
+            SIMD_UNROLL
+            for (int row = 0; row < rows; row++)
+                store_whole_panel(&out, job->pixel + row, scale, vf_from_ints((vi)sums[row][0]),
+                                  vf_from_ints((vi)sums[row][1]));
+            continue;
+        }
+        vi kept[TILE_ROWS][2];
+        SIMD_UNROLL
+        for (int i = 0; i < 2 * rows; i++)
+            kept[i / 2][i % 2] = (vi)sums[i / 2][i % 2];
+        store_rows(p, job->channel + done, job->channels - done, job->pixel, rows, job->scales, kept);
+    }
 }
 
 static void run(void *context, size_t index, size_t thread) {
@@ -174,23 +236,27 @@ static void run(void *context, size_t index, size_t thread) {
             panel_bytes = even(depth_of(p)) * PANEL;
     qtask task = qproduct_task(p, index, p->groups * panels);
     gathered *windows = (gathered *)(p->scratch + thread * p->thread_scratch);
-    stretches live[MOST_ROWS / TILE_ROWS];
-    for (int64_t panel = task.panel; panel < task.end_panel; panel++) {
+    int64_t tiles = etd_blocks_along(task.rows, TILE_ROWS), most = ETD_MAX(BATCH_BYTES / panel_bytes, 1);
+    for (int64_t panel = task.panel, count; panel < task.end_panel; panel += count) {
         int64_t group = panel / panels, first = panel % panels * PANEL;
-        if (panel == task.panel || first == 0) {
+        count = ETD_MIN(most, ETD_MIN(task.end_panel, (group + 1) * panels) - panel);
+        if (panel == task.panel || first == 0)
             gather(p, task, group, windows);
-            for (int64_t tile = 0; tile * TILE_ROWS < task.rows; tile++)
-                live[tile] = live_stretches(p, &windows->taps[tile]);
-        }
-        panel_output out = open_panel(p, group * p->group_outputs + first, p->group_outputs - first);
-        const int8_t *weights = (const int8_t *)p->packed + panel * panel_bytes;
-        for (int64_t row = 0, tile = 0; row < task.rows; row += TILE_ROWS, tile++) {
-            vi sums[TILE_ROWS][2];
-            int64_t rows = ETD_MIN(TILE_ROWS, task.rows - row);
-            sum_tile(rows, windows->rows + row * pitch, pitch, weights, &live[tile], sums);
-            for (int64_t i = 0; i < rows; i++)
-                store_panel(&out, task.row + row + i, windows->scales[row + i], vf_from_ints(sums[i][0]),
-                            vf_from_ints(sums[i][1]));
+        tile_job job = {p,
+                        .weights = (const int8_t *)p->packed + panel * panel_bytes,
+                        .pitch = pitch,
+                        .panel_bytes = panel_bytes,
+                        .channel = group * p->group_outputs + first,
+                        .channels = ETD_MIN(count * PANEL, p->group_outputs - first)};
+        /* The tiles share out the fetching of the next batch. */
+        job.ahead = (lookahead){(uintptr_t)(job.weights + count * panel_bytes),
+                                panel + count < task.end_panel ? etd_blocks_along(2 * PANEL, tiles) : 0};
+        for (int64_t row = 0; row < task.rows; row += TILE_ROWS) {
+            job.rows = windows->rows + row * pitch;
+            job.scales = windows->scales + row;
+            job.pixel = task.row + row;
+            job.live = live_stretches(p, &windows->taps[row / TILE_ROWS]);
+            WITH_TILE_ROWS(task.rows - row, run_rows, &job);
         }
     }
 }

@@ -73,11 +73,13 @@ SIMD_INLINE void store_first_bytes(int8_t *to, const void *from, int size, int64
         memcpy(to, from, (size_t)size);
         return;
     }
+    int8_t bytes[sizeof(vb)]; /* a copy, so that the usual case need not pass through memory */
+    memcpy(bytes, from, (size_t)size);
     int done = 0;
     SIMD_UNROLL
     for (int piece = PANEL; piece > 0; piece /= 2) {
         if (piece < size && count & piece) {
-            memcpy(to + done, (const int8_t *)from + done, (size_t)piece);
+            memcpy(to + done, bytes + done, (size_t)piece);
             done += piece;
         }
     }

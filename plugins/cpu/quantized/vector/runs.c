@@ -72,12 +72,18 @@ SIMD_INLINE void combine_as(bool multiply, qoperand a, qoperand b, int8_t *to, i
     }
 }
 
-static void combine(const qoperand operands[2], bool multiply, int8_t *to, int64_t count,
-                    const qrounding *r) {
-    if (multiply)
-        combine_as(true, operands[0], operands[1], to, count, *r);
-    else
-        combine_as(false, operands[0], operands[1], to, count, *r);
+static void combine(const qoperand operands[2], bool multiply, int8_t *to, int64_t lines, int64_t count,
+                    const qrounding *rounding) {
+    qoperand a = operands[0], b = operands[1];
+    qrounding r = *rounding;
+    for (int64_t line = 0; line < lines; line++) {
+        a.data = operands[0].data + line * a.line_step;
+        b.data = operands[1].data + line * b.line_step;
+        if (multiply)
+            combine_as(true, a, b, to + line * count, count, r);
+        else
+            combine_as(false, a, b, to + line * count, count, r);
+    }
 }
 
 #if defined(SIMD_AVX2) || defined(SIMD_AVX512)

@@ -29,10 +29,18 @@ static inline int64_t place_in_panel(int64_t input, int64_t output) {
     return (input & ~(int64_t)1) * PANEL + output * 2 + (input & 1);
 }
 
+/* Weights that are wanted soon. Each round of a product fetches from `address`, and adds `step` to it. */
+typedef struct lookahead {
+    uintptr_t address;
+    int64_t step;
+} lookahead;
+
 /* Adds the products over inputs [from, to), where `from` is even. The panel is int16 if `wide`, or int8. */
 SIMD_INLINE void multiply_tile(int rows, bool wide, const int16_t *a, int64_t pitch, const void *panel,
-                               int64_t from, int64_t to, vu sums[TILE_ROWS][2]) {
-    for (int64_t k = from; k < to; k += 2) {
+                               int64_t from, int64_t to, vu sums[TILE_ROWS][2], lookahead *ahead) {
+    lookahead next = *ahead;
+    for (int64_t k = from; k < to; k += 2, next.address += (uintptr_t)next.step) {
+        __builtin_prefetch((const void *)next.address, 0, 2);
         const int16_t *words = (const int16_t *)panel + k * PANEL;
         const int8_t *bytes = (const int8_t *)panel + k * PANEL;
         vs left = wide ? vs_load(words) : vs_widen(bytes);
@@ -44,6 +52,7 @@ SIMD_INLINE void multiply_tile(int rows, bool wide, const int16_t *a, int64_t pi
             sums[row][1] = vu_add_dot(sums[row][1], pair, (vu)right);
         }
     }
+    ahead->address = next.address;
 }
 
 /* What turns one panel's sums into outputs. A copy, so that stores cannot make the compiler reload it. */
@@ -66,9 +75,21 @@ SIMD_INLINE panel_output open_panel(const qproduct *p, int64_t channel, int64_t 
                           p->float_output};
 }
 
+SIMD_INLINE vf to_output(const panel_output *out, int half, float input_scale, vf sums) {
+    return vf_min(out->high,
+                  vf_max(out->low, vf_fma(sums, out->scales[half] * input_scale, out->bias[half])));
+}
+
+/* For int8 outputs. */
+SIMD_INLINE void store_whole_panel(const panel_output *out, int64_t pixel, float input_scale, vf left,
+                                   vf right) {
+    store_rounded((int8_t *)out->first + pixel * out->pitch, to_output(out, 0, input_scale, left),
+                  to_output(out, 1, input_scale, right), PANEL);
+}
+
 SIMD_INLINE void store_panel(const panel_output *out, int64_t pixel, float input_scale, vf left, vf right) {
-    left = vf_min(out->high, vf_max(out->low, vf_fma(left, out->scales[0] * input_scale, out->bias[0])));
-    right = vf_min(out->high, vf_max(out->low, vf_fma(right, out->scales[1] * input_scale, out->bias[1])));
+    left = to_output(out, 0, input_scale, left);
+    right = to_output(out, 1, input_scale, right);
     if (!out->is_float) {
         store_rounded((int8_t *)out->first + pixel * out->pitch, left, right, out->count);
         return;

@@ -183,9 +183,9 @@ SIMD_INLINE void transform_outputs(int tile, const qproduct *p, const panel_outp
 }
 
 SIMD_INLINE void sum_rows(int rows, const int16_t *a, int64_t pitch, const int16_t *panel, int64_t depth,
-                          vu *to, int64_t step) {
+                          vu *to, int64_t step, lookahead *ahead) {
     vu sums[TILE_ROWS][2] = {0};
-    multiply_tile(rows, true, a, pitch, panel, 0, depth, sums);
+    multiply_tile(rows, true, a, pitch, panel, 0, depth, sums, ahead);
     SIMD_UNROLL
     for (int row = 0; row < rows; row++) {
         to[row * step] = sums[row][0];
@@ -196,11 +196,13 @@ SIMD_INLINE void sum_rows(int rows, const int16_t *a, int64_t pitch, const int16
 __attribute__((noinline)) static void sum_points(const qproduct *p, int64_t tiles, const int16_t *inputs,
                                                  const int16_t *panel, vu *sums) {
     int64_t pitch = pitch_of(p), plane = plane_of(p), depth = even(p->group_inputs), points = points_of(p);
-    for (int64_t point = 0; point < points; point++)
+    int64_t step = etd_blocks_along(4 * PANEL, etd_blocks_along(tiles, TILE_ROWS));
+    for (int64_t point = 0; point < points; point++, panel += depth * PANEL) {
+        lookahead ahead = {(uintptr_t)(panel + depth * PANEL), step};
         for (int64_t tile = 0; tile < tiles; tile += TILE_ROWS)
-            WITH_TILE_ROWS(tiles - tile, sum_rows, inputs + point * plane + tile * pitch, pitch,
-                           panel + point * depth * PANEL, depth, sums + (tile * points + point) * 2,
-                           points * 2);
+            WITH_TILE_ROWS(tiles - tile, sum_rows, inputs + point * plane + tile * pitch, pitch, panel, depth,
+                           sums + (tile * points + point) * 2, points * 2, &ahead);
+    }
 }
 
 SIMD_INLINE void run_tiles(int tile, const qproduct *p, qtask task, char *scratch) {
