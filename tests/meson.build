@@ -5,6 +5,10 @@ if check.found()
   fixtures_flag = '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures')
   subdir('unit')
   shared_library('enn-double', 'doubles/enn.c', dependencies: [plugin_api, cc.find_library('dl')])
+  if vulkan.found()
+    shared_library('vulkan-faults', 'doubles/vulkan.c',
+      dependencies: [vulkan.partial_dependency(compile_args: true), cc.find_library('dl')])
+  endif
   subdir('fuzz')
 endif
 subdir('doubles/ethosu')

@@ -32,9 +32,12 @@ enum {
 
 enum gpu_variant { GPU_WITH_TEXELS = 1, GPU_WITH_SUBGROUPS = 2, GPU_VARIANTS = 4 };
 
+/* The pointwise shader has these instead, so that most programs compile from less code. */
+enum gpu_pointwise_variant { GPU_LONG = 1, GPU_ELABORATE = 2 };
+
 typedef struct gpu_kernel {
     gpu_shader shader;
-    uint32_t variant; /* of enum gpu_variant */
+    uint32_t variant;
     uint32_t constants[GPU_CONSTANTS];
 } gpu_kernel;
 

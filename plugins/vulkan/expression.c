@@ -86,9 +86,8 @@ static gpu_tensor *pend(gpu_plan *plan, uint32_t operation, etd_dtype dtype, gpu
 }
 
 gpu_tensor *gpu_apply(gpu_plan *plan, uint32_t operation, gpu_tensor *a, gpu_tensor *b, gpu_tensor *c) {
-    etd_dtype dtype = operation == DO_SELECT     ? b->t.dtype
-                      : operation <= DO_TO_FLOAT ? ETD_FLOAT32
-                                                 : ETD_INT32;
+    bool integers = operation >= DO_TO_WIDE && operation <= DO_CHECK_INDEX;
+    etd_dtype dtype = operation == DO_SELECT ? b->t.dtype : integers ? ETD_INT32 : ETD_FLOAT32;
     return operation == DO_COPY ? a : pend(plan, operation, dtype, NULL, (gpu_tensor *[]){a, b, c});
 }
 
@@ -148,6 +147,14 @@ static uint32_t access_for(const gpu_tensor *x, const struct pointwise_parameter
     return strides[0] == 1 && ragged % 4 == 0 ? ACCESS_QUAD : ACCESS_STRIDED;
 }
 
+static uint32_t variant_for(const program *code) {
+    uint32_t variant = code->n_steps > POINTWISE_SHORT_STEPS ? GPU_LONG : 0;
+    for (int i = 0; i < code->n_steps; i++)
+        if ((code->steps[i] & UINT8_MAX) >= DO_LEAKY_RELU && (code->steps[i] & UINT8_MAX) < FIRST_PLAIN_STEP)
+            variant |= GPU_ELABORATE;
+    return variant;
+}
+
 void gpu_assign(gpu_plan *plan, const gpu_tensor *target, gpu_tensor *x) {
     size_t count = (size_t)etd_numel(&target->t);
     if (!count)
@@ -175,7 +182,7 @@ void gpu_assign(gpu_plan *plan, const gpu_tensor *target, gpu_tensor *x) {
     for (int i = 0; i < code.n_numbers; i++)
         p.numbers[i] = code.registers[FIRST_NUMBER + i]->bits;
     dispatch.kernel =
-        (gpu_kernel){GPU_POINTWISE, .constants = {GPU_LANES, rank, access, (uint32_t)code.n_steps}};
+        (gpu_kernel){GPU_POINTWISE, variant_for(&code), {GPU_LANES, rank, access, (uint32_t)code.n_steps}};
     memcpy(dispatch.kernel.constants + 4, code.steps, sizeof code.steps);
     gpu_add_dispatch(plan, &dispatch);
 }

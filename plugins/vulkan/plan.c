@@ -50,7 +50,8 @@ void gpu_add_dispatch(gpu_plan *plan, const gpu_dispatch *dispatch) {
     if (plan->n_dispatches == MAX_DISPATCHES)
         gpu_abandon(plan, ETD_E_LIMIT, "a region needs more than %d dispatches", MAX_DISPATCHES);
     gpu_dispatch copy = *dispatch;
-    copy.kernel.variant = choose_variant(plan->device, dispatch);
+    if (copy.kernel.shader != GPU_POINTWISE)
+        copy.kernel.variant = choose_variant(plan->device, dispatch);
     copy.parameter_bytes = etd_round_up(dispatch->parameter_bytes, 16);
     copy.parameters =
         memcpy(gpu_allocate(plan, 1, copy.parameter_bytes), dispatch->parameters, dispatch->parameter_bytes);

@@ -7,7 +7,7 @@
 #include "device.h"
 
 typedef struct gpu_dispatch {
-    gpu_kernel kernel; /* its variant is chosen for it */
+    gpu_kernel kernel; /* a gpu_variant is chosen for it */
     size_t groups;
     gpu_storage *output, *inputs[INPUT_COUNT];
     const void *parameters;

@@ -62,7 +62,8 @@ static VkDescriptorBufferInfo locate(const gpu_recorder *recorder, const gpu_sto
 }
 
 static step write_step(const gpu_recorder *recorder, gpu_plan *plan, const gpu_dispatch *dispatch) {
-    step s = {.groups = dispatch->groups, .texels = dispatch->kernel.variant & GPU_WITH_TEXELS};
+    bool texels = dispatch->kernel.shader != GPU_POINTWISE && dispatch->kernel.variant & GPU_WITH_TEXELS;
+    step s = {.groups = dispatch->groups, .texels = texels};
     gpu_require(plan, gpu_pipeline_for(plan->device, &dispatch->kernel, &s.pipeline, plan->err));
     s.bound[BINDING_PARAMETERS] = (VkDescriptorBufferInfo){
         recorder->temporaries.handle, plan->parameters->offset + dispatch->parameter_offset,

@@ -31,15 +31,15 @@ vec4 normal_cdf(vec4 x) {
 vec4 activate(uint kind, vec4 x, vec4 alpha, vec4 beta) {
     vec4 near = clamp(x, -20.0, 20.0), ramp = clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6);
     switch (kind) {
-    case DO_CLAMP: return keep_nan(min(max(x, alpha), beta), x);
-    case DO_LEAKY_RELU: return mix(x * alpha, x, greaterThan(x, vec4(0)));
-    case DO_GELU: return x * normal_cdf(x);
-    case DO_GELU_TANH: return x * logistic(1.5957691216 * near * (1.0 + 0.044715 * near * near));
-    case DO_SILU: return x * logistic(x);
-    case DO_SIGMOID: return keep_nan(logistic(x), x);
-    case DO_TANH: return keep_nan(bounded_tanh(x), x);
-    case DO_HARDSWISH: return x * ramp;
-    case DO_HARDSIGMOID: return keep_nan(ramp, x);
+    case DO_CLAMP: x = keep_nan(min(max(x, alpha), beta), x); break;
+    case DO_LEAKY_RELU: x = mix(x * alpha, x, greaterThan(x, vec4(0))); break;
+    case DO_GELU: x = x * normal_cdf(x); break;
+    case DO_GELU_TANH: x = x * logistic(1.5957691216 * near * (1.0 + 0.044715 * near * near)); break;
+    case DO_SILU: x = x * logistic(x); break;
+    case DO_SIGMOID: x = keep_nan(logistic(x), x); break;
+    case DO_TANH: x = keep_nan(bounded_tanh(x), x); break;
+    case DO_HARDSWISH: x = x * ramp; break;
+    case DO_HARDSIGMOID: x = keep_nan(ramp, x); break;
     }
     return x;
 }

@@ -1,4 +1,5 @@
-// The steps of a pointwise program, with PyTorch's answers where GLSL leaves them undefined.
+// The steps of a pointwise program, with PyTorch's answers where GLSL leaves them undefined. A driver
+// inlines all of this for every step before it can drop any, so the rarer half is only in the ELABORATE variant.
 #include "activation.glsl"
 
 uint fault_found = 0;
@@ -74,35 +75,6 @@ vec4 round_to_half(vec4 x) {
     return mix(y, sign(x) * INFINITY, greaterThan(abs(y), vec4(65504)));
 }
 
-vec4 float_step(uint op, vec4 a, vec4 b, vec4 c) {
-    switch (op) {
-    case DO_ADD: return a + b;
-    case DO_SUB: return a - b;
-    case DO_MUL: return a * b;
-    case DO_DIV: return a / b;
-    case DO_MIN: return keep_nan(keep_nan(min(a, b), a), b);
-    case DO_MAX: return keep_nan(keep_nan(max(a, b), a), b);
-    case DO_POW: return power(a, b);
-    case DO_FLOOR_DIV: return floor_divide(a, b);
-    case DO_NEG: return -a;
-    case DO_ABS: return abs(a);
-    case DO_SQRT: return mix(sqrt(a), vec4(NAN), lessThan(a, vec4(0)));
-    case DO_RSQRT: return mix(inversesqrt(a), vec4(NAN), lessThan(a, vec4(0)));
-    case DO_EXP: return keep_nan(exp(a), a);
-    case DO_LOG: return logarithm(a);
-    case DO_SIN:
-    case DO_COS: return sine(a, int(op == DO_COS));
-    case DO_ERF: return keep_nan(sign(a) * (1.0 - erf_tail(a)), a);
-    case DO_FLOOR: return floor(a);
-    case DO_CEIL: return ceil(a);
-    case DO_TRUNC: return trunc(a);
-    case DO_ROUND: return roundEven(a);
-    case DO_ROUND_TO_HALF: return round_to_half(a);
-    case DO_ROUND_TO_BFLOAT: return shorten(a, 16);
-    }
-    return activate(op, a, b, c);
-}
-
 ivec4 divide(ivec4 a, ivec4 b, bool down) {
     fault_if(equal(b, ivec4(0)), FAULT_ZERO_DIVISOR);
     uvec4 size = uvec4(abs(a)), step = max(uvec4(abs(b)), 1u), times = size / step;
@@ -123,41 +95,72 @@ ivec4 integer_power(ivec4 base, ivec4 exponent, bool wide) {
     return choose(vanishes, ivec4(0), result);
 }
 
+ivec4 check_index(ivec4 index, ivec4 size, ivec4 least) {
+    bvec4 inside = both(greaterThanEqual(index, least), lessThan(index, size));
+    fault_if(not(inside), FAULT_INDEX);
+    return choose(inside, index + (size & index >> 31), ivec4(0));
+}
+
+#define FLOATS(value) result = floatBitsToInt(value); break
+#define INTEGERS(value) result = ivec4(value); break
+
 ivec4 apply(uint op, ivec4 a, ivec4 b, ivec4 c) {
     vec4 x = intBitsToFloat(a), y = intBitsToFloat(b);
-    ivec4 high, low;
+    ivec4 result = a;
     switch (op) {
-    case DO_COPY: return a;
-    case DO_TO_FLOAT: return floatBitsToInt(vec4(a));
-    case DO_EQUAL: return ivec4(equal(x, y));
-    case DO_LESS: return ivec4(lessThan(x, y));
-    case DO_LESS_EQUAL: return ivec4(lessThanEqual(x, y));
-    case DO_TO_WIDE: fault_if(not(lessThan(abs(x), vec4(2147483648.0))), FAULT_OVERFLOW); return ivec4(x);
-    case DO_TO_INT: return ivec4(x);
-    case DO_WIDE_ADD: fault_if(lessThan((a ^ a + b) & (b ^ a + b), ivec4(0)), FAULT_OVERFLOW); return a + b;
-    case DO_WIDE_SUB: fault_if(lessThan((a ^ b) & (a ^ a - b), ivec4(0)), FAULT_OVERFLOW); return a - b;
-    case DO_WIDE_MUL: imulExtended(a, b, high, low); fault_if(notEqual(high, low >> 31), FAULT_OVERFLOW); return low;
-    case DO_INT_ADD: return a + b;
-    case DO_INT_SUB: return a - b;
-    case DO_INT_MUL: return a * b;
+    case DO_ADD: FLOATS(x + y);
+    case DO_SUB: FLOATS(x - y);
+    case DO_MUL: FLOATS(x * y);
+    case DO_DIV: FLOATS(x / y);
+    case DO_NEG: FLOATS(-x);
+    case DO_ABS: FLOATS(abs(x));
+    case DO_ROUND: FLOATS(roundEven(x));
+    case DO_CLAMP: FLOATS(keep_nan(min(max(x, y), intBitsToFloat(c)), x));
+    case DO_TO_FLOAT: FLOATS(vec4(a));
+    case DO_TO_INT: INTEGERS(x);
+    case DO_EQUAL: INTEGERS(equal(x, y));
+    case DO_LESS: INTEGERS(lessThan(x, y));
+    case DO_LESS_EQUAL: INTEGERS(lessThanEqual(x, y));
+    case DO_INT_ADD: INTEGERS(a + b);
+    case DO_INT_SUB: INTEGERS(a - b);
+    case DO_INT_MUL: INTEGERS(a * b);
+    case DO_INT_MIN: INTEGERS(min(a, b));
+    case DO_INT_MAX: INTEGERS(max(a, b));
+    case DO_INT_EQUAL: INTEGERS(equal(a, b));
+    case DO_INT_LESS: INTEGERS(lessThan(a, b));
+    case DO_INT_LESS_EQUAL: INTEGERS(lessThanEqual(a, b));
+    case DO_AND: INTEGERS(a & b);
+    case DO_OR: INTEGERS(a | b);
+    case DO_XOR: INTEGERS(a ^ b);
+    case DO_SHIFT_RIGHT: INTEGERS(a >> b);
+    case DO_SELECT: INTEGERS(mix(c, b, bvec4(a)));
+    case DO_CHECK_INDEX: INTEGERS(check_index(a, b, c));
+#ifdef ELABORATE
+    case DO_MIN: FLOATS(keep_nan(keep_nan(min(x, y), x), y));
+    case DO_MAX: FLOATS(keep_nan(keep_nan(max(x, y), x), y));
+    case DO_POW: FLOATS(power(x, y));
+    case DO_FLOOR_DIV: FLOATS(floor_divide(x, y));
+    case DO_SQRT: FLOATS(mix(sqrt(x), vec4(NAN), lessThan(x, vec4(0))));
+    case DO_RSQRT: FLOATS(mix(inversesqrt(x), vec4(NAN), lessThan(x, vec4(0))));
+    case DO_EXP: FLOATS(keep_nan(exp(x), x));
+    case DO_LOG: FLOATS(logarithm(x));
+    case DO_SIN:
+    case DO_COS: FLOATS(sine(x, int(op == DO_COS)));
+    case DO_ERF: FLOATS(keep_nan(sign(x) * (1.0 - erf_tail(x)), x));
+    case DO_FLOOR: FLOATS(floor(x));
+    case DO_CEIL: FLOATS(ceil(x));
+    case DO_TRUNC: FLOATS(trunc(x));
+    case DO_ROUND_TO_HALF: FLOATS(round_to_half(x));
+    case DO_ROUND_TO_BFLOAT: FLOATS(shorten(x, 16));
+    case DO_TO_WIDE: fault_if(not(lessThan(abs(x), vec4(2147483648.0))), FAULT_OVERFLOW); INTEGERS(x);
+    case DO_WIDE_ADD: fault_if(lessThan((a ^ a + b) & (b ^ a + b), ivec4(0)), FAULT_OVERFLOW); INTEGERS(a + b);
+    case DO_WIDE_SUB: fault_if(lessThan((a ^ b) & (a ^ a - b), ivec4(0)), FAULT_OVERFLOW); INTEGERS(a - b);
+    case DO_WIDE_MUL: imulExtended(a, b, c, result); fault_if(notEqual(c, result >> 31), FAULT_OVERFLOW); break;
     case DO_INT_DIV:
-    case DO_INT_FLOOR_DIV: return divide(a, b, op == DO_INT_FLOOR_DIV);
-    case DO_INT_POW: return integer_power(a, b, c.x != 0);
-    case DO_INT_MIN: return min(a, b);
-    case DO_INT_MAX: return max(a, b);
-    case DO_INT_EQUAL: return ivec4(equal(a, b));
-    case DO_INT_LESS: return ivec4(lessThan(a, b));
-    case DO_INT_LESS_EQUAL: return ivec4(lessThanEqual(a, b));
-    case DO_AND: return a & b;
-    case DO_OR: return a | b;
-    case DO_XOR: return a ^ b;
-    case DO_SHIFT_RIGHT: return a >> b;
-    case DO_SELECT: return choose(bvec4(a), b, c);
-    case DO_CHECK_INDEX: {
-        bvec4 inside = both(greaterThanEqual(a, c), lessThan(a, b));
-        fault_if(not(inside), FAULT_INDEX);
-        return choose(inside, a + (b & a >> 31), ivec4(0));
+    case DO_INT_FLOOR_DIV: INTEGERS(divide(a, b, op == DO_INT_FLOOR_DIV));
+    case DO_INT_POW: INTEGERS(integer_power(a, b, c.x != 0));
+    default: FLOATS(activate(op, x, y, intBitsToFloat(c)));
+#endif
     }
-    }
-    return floatBitsToInt(float_step(op, x, y, intBitsToFloat(c)));
+    return result;
 }

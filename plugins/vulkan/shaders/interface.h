@@ -32,6 +32,7 @@
 #define POINTWISE_READS 5
 #define POINTWISE_NUMBERS 8
 #define POINTWISE_STEPS 10
+#define POINTWISE_SHORT_STEPS 2
 #define POINTWISE_TABLE 5 /* the input that DO_FETCH reads */
 
 #define ACCESS_NONE 0
@@ -40,7 +41,7 @@
 #define ACCESS_STRIDED 3
 #define ACCESS_POSITION 4 /* no memory: the value is the element's offset */
 
-/* The first ten are etd_activation's. They and the rest up to DO_TO_FLOAT give floats. */
+/* The first ten are etd_activation's. Those from DO_TO_WIDE to DO_CHECK_INDEX give integers. */
 #define DO_COPY 0
 #define DO_CLAMP 1
 #define DO_LEAKY_RELU 2
@@ -51,56 +52,57 @@
 #define DO_TANH 7
 #define DO_HARDSWISH 8
 #define DO_HARDSIGMOID 9
-#define DO_ADD 10
-#define DO_SUB 11
-#define DO_MUL 12
-#define DO_DIV 13
-#define DO_MIN 14
-#define DO_MAX 15
-#define DO_POW 16
-#define DO_FLOOR_DIV 17
-#define DO_NEG 18
-#define DO_ABS 19
-#define DO_SQRT 20
-#define DO_RSQRT 21
-#define DO_EXP 22
-#define DO_LOG 23
-#define DO_SIN 24
-#define DO_COS 25
-#define DO_ERF 26
-#define DO_FLOOR 27
-#define DO_CEIL 28
-#define DO_TRUNC 29
-#define DO_ROUND 30
-#define DO_ROUND_TO_HALF 31
-#define DO_ROUND_TO_BFLOAT 32
-#define DO_TO_FLOAT 33
-#define DO_EQUAL 34
-#define DO_LESS 35
-#define DO_LESS_EQUAL 36
-#define DO_TO_INT 37
-#define DO_TO_WIDE 38 /* "wide" steps stand for int64 ones, and fault if the result needs over 32 bits */
-#define DO_WIDE_ADD 39
-#define DO_WIDE_SUB 40
-#define DO_WIDE_MUL 41
-#define DO_INT_ADD 42
-#define DO_INT_SUB 43
-#define DO_INT_MUL 44
-#define DO_INT_DIV 45
-#define DO_INT_FLOOR_DIV 46
-#define DO_INT_POW 47 /* wide if the third operand is not 0 */
-#define DO_INT_MIN 48
-#define DO_INT_MAX 49
-#define DO_INT_EQUAL 50
-#define DO_INT_LESS 51
-#define DO_INT_LESS_EQUAL 52
-#define DO_AND 53
-#define DO_OR 54
-#define DO_XOR 55
-#define DO_SHIFT_RIGHT 56
-#define DO_CHECK_INDEX 57 /* a, if it is in [c, b), counted from b if negative; otherwise 0 and a fault */
-#define DO_SELECT 58
-#define DO_FETCH 59
+#define DO_MIN 10
+#define DO_MAX 11
+#define DO_POW 12
+#define DO_FLOOR_DIV 13
+#define DO_SQRT 14
+#define DO_RSQRT 15
+#define DO_EXP 16
+#define DO_LOG 17
+#define DO_SIN 18
+#define DO_COS 19
+#define DO_ERF 20
+#define DO_FLOOR 21
+#define DO_CEIL 22
+#define DO_TRUNC 23
+#define DO_ROUND_TO_HALF 24
+#define DO_ROUND_TO_BFLOAT 25
+#define DO_TO_WIDE 26 /* "wide" steps stand for int64 ones, and fault if the result needs over 32 bits */
+#define DO_WIDE_ADD 27
+#define DO_WIDE_SUB 28
+#define DO_WIDE_MUL 29
+#define DO_INT_DIV 30
+#define DO_INT_FLOOR_DIV 31
+#define DO_INT_POW 32 /* wide if the third operand is not 0 */
+#define DO_EQUAL 33
+#define DO_LESS 34
+#define DO_LESS_EQUAL 35
+#define DO_TO_INT 36
+#define DO_INT_ADD 37
+#define DO_INT_SUB 38
+#define DO_INT_MUL 39
+#define DO_INT_MIN 40
+#define DO_INT_MAX 41
+#define DO_INT_EQUAL 42
+#define DO_INT_LESS 43
+#define DO_INT_LESS_EQUAL 44
+#define DO_AND 45
+#define DO_OR 46
+#define DO_XOR 47
+#define DO_SHIFT_RIGHT 48
+#define DO_CHECK_INDEX 49 /* a, if it is in [c, b), counted from b if negative; otherwise 0 and a fault */
+#define DO_SELECT 50
+#define DO_FETCH 51
+#define DO_ADD 52
+#define DO_SUB 53
+#define DO_MUL 54
+#define DO_DIV 55
+#define DO_NEG 56
+#define DO_ABS 57
+#define DO_ROUND 58
+#define DO_TO_FLOAT 59
+#define FIRST_PLAIN_STEP DO_EQUAL /* those before it, from DO_LEAKY_RELU on, need the ELABORATE variant */
 
 /* Axes are innermost first. Operand POINTWISE_READS is the output. */
 struct pointwise_parameters {

@@ -10,7 +10,11 @@ layout(constant_id = 2) const uint ACCESS = 0; // four bits for each operand
 layout(constant_id = 3) const uint STEPS = 1;
 // A byte each for the operation and its three registers.
 #define DECLARE_STEP(k) layout(constant_id = 4 + k) const uint STEP_##k = 0;
+#ifdef LONG
 #define EACH_STEP(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9)
+#else
+#define EACH_STEP(X) X(0) X(1)
+#endif
 EACH_STEP(DECLARE_STEP)
 
 #define DECLARE_READ(k) INPUT(k, int, words_##k); INPUT(k, ivec4, quads_##k);
