@@ -1,10 +1,12 @@
 #include "border.h"
 
-bool gpu_fits(const etd_tensor *t) {
-    bool fits = true;
-    for (int64_t i = t->dtype == ETD_INT64 ? etd_numel(t) : 0; i-- > 0;)
-        fits &= ((const int64_t *)t->data)[i] >= INT32_MIN && ((const int64_t *)t->data)[i] <= INT32_MAX;
-    return fits;
+etd_status gpu_check_fit(const etd_tensor *t, etd_error *err) {
+    const int64_t *values = t->data;
+    for (int64_t i = 0, count = t->dtype == ETD_INT64 ? etd_numel(t) : 0; i < count; i++)
+        if (values[i] < INT32_MIN || values[i] > INT32_MAX)
+            return etd_fail(err, ETD_E_RANGE, "%lld is out of range for the Vulkan device's 32-bit integers",
+                            (long long)values[i]);
+    return ETD_OK;
 }
 
 /* Each dtype that is not 32 bits wide: its type, the device's, and how to convert to that and back. */
@@ -20,10 +22,7 @@ bool gpu_fits(const etd_tensor *t) {
 
 etd_status gpu_to_words(const etd_tensor *t, void *words, etd_error *err) {
     size_t count = (size_t)etd_numel(t);
-    if (!gpu_fits(t))
-        return etd_fail(
-            err, ETD_E_RANGE,
-            "an int64 tensor has a value out of the range of the Vulkan device's 32-bit integers");
+    ETD_TRY(gpu_check_fit(t, err));
     switch (t->dtype) {
 #define WIDEN(dtype, host, device, there, back)                               \
     case dtype:                                                               \

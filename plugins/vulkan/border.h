@@ -5,7 +5,7 @@
 #include "common/value.h"
 
 /* Whether every element of a tensor with data can be held. Only int64 ones can fail. */
-bool gpu_fits(const etd_tensor *t);
+etd_status gpu_check_fit(const etd_tensor *t, etd_error *err);
 etd_status gpu_to_words(const etd_tensor *t, void *words, etd_error *err);
 /* Word i goes to element offsets[i], or with no offsets to element i. */
 void gpu_from_words(const etd_tensor *t, const void *words, const uint32_t *offsets, size_t count);

@@ -48,9 +48,7 @@ static etd_status check_tensor(const gpu_device *device, const gpu_operator *how
     if ((uint64_t)etd_numel(t) * (stays_packed ? 1 : sizeof(uint32_t)) > device->max_range)
         return etd_fail(why, ETD_E_LIMIT, "%s exceeds the device's buffer range of %zu bytes", ETD_SHAPE(t),
                         device->max_range);
-    if (constant && !gpu_fits(t))
-        return etd_fail(why, ETD_E_UNSUPPORTED, "an int64 constant does not fit 32 bits");
-    return ETD_OK;
+    return constant ? gpu_check_fit(t, why) : ETD_OK;
 }
 
 static etd_status check_node(const gpu_device *device, const etd_node *node, const gpu_operator *how,

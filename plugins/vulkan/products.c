@@ -143,8 +143,8 @@ static const char *check_weights(const etd_node *node, int rank, size_t groups_a
         return "the groups are not fixed";
     gpu_filter f;
     describe(node, &f);
-    if (f.sizes[GPU_GROUP] > ETD_MAX(etd_numel(&weight->tensor), 1))
-        return "the groups do not fit the weight";
+    if (f.sizes[GPU_GROUP] > etd_numel(&weight->tensor))
+        return "the weight is empty, or smaller than its groups";
     if (f.scales && (!etd_is_constant(weight) || !etd_is_constant(f.scales) ||
                      etd_numel(&f.scales->tensor) != f.sizes[GPU_GROUP] * f.sizes[GPU_OUT]))
         return "the scale does not fit the weight";

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-enum { MAX_UNORDERED = 32 }; /* dispatches between barriers */
-
 static const VkPipelineStageFlags COMPUTE = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                   TRANSFER = VK_PIPELINE_STAGE_TRANSFER_BIT;
 
@@ -69,7 +67,9 @@ static step write_step(const gpu_recorder *recorder, gpu_plan *plan, const gpu_d
         recorder->temporaries.handle, plan->parameters->offset + dispatch->parameter_offset,
         dispatch->parameter_bytes};
     s.bound[BINDING_OUTPUT] = locate(recorder, dispatch->output);
-    s.bound[BINDING_FAULT] = locate(recorder, plan->fault);
+    size_t report = (size_t)(dispatch - plan->dispatches) % GPU_UNORDERED * plan->device->alignment;
+    s.bound[BINDING_FAULT] = (VkDescriptorBufferInfo){
+        recorder->temporaries.handle, plan->fault->offset + report, sizeof(struct fault_report)};
     /* A binding needs a buffer even where specialization has removed its uses. */
     for (int i = 0; i < INPUT_COUNT; i++)
         s.bound[BINDING_INPUT + i] =
@@ -143,7 +143,7 @@ static etd_status bind(gpu_device *d, gpu_recording *recording, const step *s, e
 static etd_status record_steps(gpu_device *d, gpu_recording *recording, const step *steps, size_t count,
                                etd_error *err) {
     for (size_t i = 0, unordered = 0; i < count; i++) {
-        bool ordered = i - unordered >= MAX_UNORDERED;
+        bool ordered = i - unordered >= GPU_UNORDERED;
         for (size_t j = unordered; j < i && !ordered; j++)
             ordered = writes_into(&steps[j], &steps[i]) || writes_into(&steps[i], &steps[j]);
         if (ordered) {

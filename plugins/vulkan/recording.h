@@ -4,7 +4,12 @@
 
 #include "plan.h"
 
-enum { GPU_RECORDINGS = 4 };
+enum {
+    GPU_RECORDINGS = 4,
+    /* The most dispatches between two barriers. Each has its own report, an alignment apart in the plan's
+       `fault`. */
+    GPU_UNORDERED = 16,
+};
 
 typedef struct gpu_recording {
     void *script; /* all that the commands depend on */

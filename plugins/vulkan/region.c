@@ -246,9 +246,9 @@ static void make_plan(gpu_region *r) {
         r->slots[i].tensor = NULL;
         r->slots[i].transfer = r->slots[i].offsets = NULL;
     }
-    plan->fault = gpu_temporary(plan, sizeof(uint32_t));
-    r->fault_cleared = gpu_add_upload(plan, plan->fault, sizeof(uint32_t));
-    r->fault = gpu_add_download(plan, plan->fault, sizeof(uint32_t));
+    plan->fault = gpu_temporary(plan, GPU_UNORDERED * r->device->alignment);
+    r->fault_cleared = gpu_add_upload(plan, plan->fault, plan->fault->bytes);
+    r->fault = gpu_add_download(plan, plan->fault, plan->fault->bytes);
     for (r->current = 0; r->current < r->source->n_nodes; r->current++)
         lower_node(plan, r->source->nodes[r->current], r->nodes[r->current].how);
     plan->parameters = gpu_temporary(plan, plan->parameter_bytes);
@@ -257,7 +257,7 @@ static void make_plan(gpu_region *r) {
     gpu_record(&r->recorder, plan);
 
     uint8_t *uploads = r->recorder.uploads.mapped;
-    memset(uploads + r->fault_cleared->staged_at, 0, sizeof(uint32_t));
+    memset(uploads + r->fault_cleared->staged_at, 0, plan->fault->bytes);
     for (const gpu_dispatch *d = plan->dispatches; d != plan->dispatches + plan->n_dispatches; d++)
         memcpy(uploads + r->parameters->staged_at + d->parameter_offset, d->parameters, d->parameter_bytes);
 }
@@ -296,18 +296,20 @@ static void receive_output(const gpu_region *r, const slot *s) {
                        s->transfer->bytes / sizeof(uint32_t));
 }
 
-static etd_status check_fault(const gpu_region *r, etd_error *err) {
-    switch (*(const uint32_t *)(r->recorder.downloads.mapped + r->fault->staged_at)) {
-    case 0:
-        return ETD_OK;
-    case FAULT_INDEX:
-        return etd_fail(err, ETD_E_RANGE, "an index is out of range");
-    case FAULT_ZERO_DIVISOR:
-        return etd_fail(err, ETD_E_RANGE, "integer division by zero");
-    default:
-        return etd_fail(err, ETD_E_RANGE,
-                        "an int64 result is out of the range of the Vulkan device's 32-bit integers");
+static etd_status check_faults(const gpu_region *r, etd_error *err) {
+    for (size_t at = 0; at < r->fault->bytes; at += r->device->alignment) {
+        const struct fault_report *fault =
+            (const void *)(r->recorder.downloads.mapped + r->fault->staged_at + at);
+        if (fault->kind == FAULT_INDEX)
+            return etd_fail(err, ETD_E_RANGE, "index %d is out of range for a dimension of size %d",
+                            fault->index, fault->size);
+        if (fault->kind == FAULT_ZERO_DIVISOR)
+            return etd_fail(err, ETD_E_RANGE, "integer division by zero");
+        if (fault->kind)
+            return etd_fail(err, ETD_E_RANGE,
+                            "an int64 result is out of range for the Vulkan device's 32-bit integers");
     }
+    return ETD_OK;
 }
 
 static etd_status run(gpu_region *r, etd_error *err) {
@@ -316,7 +318,7 @@ static etd_status run(gpu_region *r, etd_error *err) {
     ETD_TRY(gpu_hand_to_device(r->device, &r->recorder.uploads, err));
     ETD_TRY(gpu_execute(r->device, r->recorder.recordings[0].commands, err));
     ETD_TRY(gpu_hand_to_host(r->device, &r->recorder.downloads, err));
-    ETD_TRY(check_fault(r, err));
+    ETD_TRY(check_faults(r, err));
     for (size_t i = 0; i < r->source->n_outputs; i++)
         receive_output(r, slot_of(r, r->source->outputs[i]));
     return ETD_OK;

@@ -16,7 +16,7 @@ typedef enum gpu_form {
 /* Its value never changes, but its form may. */
 typedef struct gpu_tensor {
     union {
-        etd_view view;
+        etd_strided view;
         struct {
             etd_tensor t; /* the dtype is float32 or int32 */
             int64_t offset;

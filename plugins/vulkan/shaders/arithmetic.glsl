@@ -3,6 +3,7 @@
 #include "activation.glsl"
 
 uint fault_found = 0;
+ivec2 bad_index = ivec2(0); // and the size that it missed
 
 void fault_if(bvec4 wrong, uint kind) {
     fault_found = any(wrong) ? kind : fault_found;
@@ -98,6 +99,7 @@ ivec4 integer_power(ivec4 base, ivec4 exponent, bool wide) {
 ivec4 check_index(ivec4 index, ivec4 size, ivec4 least) {
     bvec4 inside = both(greaterThanEqual(index, least), lessThan(index, size));
     fault_if(not(inside), FAULT_INDEX);
+    bad_index = all(inside) ? bad_index : ivec2(!inside.x ? index.x : !inside.y ? index.y : !inside.z ? index.z : index.w, size.x);
     return choose(inside, index + (size & index >> 31), ivec4(0));
 }
 

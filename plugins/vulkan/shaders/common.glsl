@@ -10,7 +10,7 @@ layout(std140, binding = BINDING_PARAMETERS) uniform parameter_block { PARAMETER
 #define BUFFER(place, access, type, name) layout(std430, binding = place) access buffer name##_block { type name[]; }
 #define INPUT(index, type, name) BUFFER(BINDING_INPUT + index, readonly, type, name)
 #define OUTPUT(type, name) BUFFER(BINDING_OUTPUT, writeonly, type, name)
-layout(std430, binding = BINDING_FAULT) writeonly buffer fault_block { uint fault; };
+layout(std430, binding = BINDING_FAULT) buffer fault_block { fault_report fault; };
 
 // The first two inputs by quads, through the texture cache in the TEXELS variant.
 #ifdef TEXELS
@@ -57,4 +57,12 @@ bvec4 is_nan(vec4 x) {
 // For softmax, where x is at most 0.
 vec4 bounded_exp(vec4 x) {
     return mix(mix(exp(max(x, -87.0)), vec4(0), lessThan(x, vec4(-87.0))), x, is_nan(x));
+}
+
+// The first thread to report is the one that is heard.
+void report(uint kind, int index, int size) {
+    if (atomicCompSwap(fault.kind, 0, kind) == 0) {
+        fault.index = index;
+        fault.size = size;
+    }
 }

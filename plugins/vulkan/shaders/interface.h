@@ -22,10 +22,15 @@
 #define BINDING_TEXELS 9 /* the first TEXEL_COUNT inputs again, as texel buffers */
 #define TEXEL_COUNT 2
 
-/* What a shader may leave in the fault word. */
+/* What a shader may report. */
 #define FAULT_INDEX 1
 #define FAULT_ZERO_DIVISOR 2
 #define FAULT_OVERFLOW 3
+
+struct fault_report {
+    WORD kind;
+    int index, size;
+};
 
 /* pointwise.comp: registers hold the reads, then the numbers, then each step's result. */
 #define POINTWISE_RANK 8

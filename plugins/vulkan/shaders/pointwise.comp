@@ -78,5 +78,5 @@ void main() {
         [[unroll]] for (uint lane = 0; lane < 4; lane++)
             result_words[at[lane]] = result[lane];
     if (fault_found != 0)
-        fault = fault_found;
+        report(fault_found, bad_index.x, bad_index.y);
 }

@@ -53,7 +53,7 @@ void main() {
     if (slice != 0 || index >= p.outputs)
         return;
     if (MODE == REDUCE_WIDE_SUM && best.y != best.x >> 31)
-        fault = FAULT_OVERFLOW;
+        report(FAULT_OVERFLOW, 0, 0);
     if (SUMS && !INTEGERS)
         best.x = floatBitsToInt(intBitsToFloat(best.x) * p.scale);
     results[index] = MODE == REDUCE_ARGMAX || MODE == REDUCE_ARGMIN ? best.y : best.x;
