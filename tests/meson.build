@@ -2,7 +2,8 @@
 check = dependency('check', required: get_option('tests'))
 subdir('service')
 if check.found()
-  fixtures_flag = '-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures')
+  fixtures_flag = ['-DFIXTURES="@0@"'.format(meson.current_source_dir() / 'fixtures'),
+    '-DPLUGIN_DIRECTORY="@0@"'.format(meson.project_build_root() / 'plugins')]
   subdir('unit')
   shared_library('enn-double', 'doubles/enn.c', dependencies: [plugin_api, cc.find_library('dl')])
   if vulkan.found()

@@ -37,6 +37,7 @@ static etd_node *new_node(etd_builder *b, etd_op op, size_t n_args, etd_value *c
         etd_value_info(outs[i])->producer = &record->node;
     }
     etd_refresh_args(&record->node);
+    record->unchecked = false;
     return succeeded(b, &record->node, etd_op_check_signature(op, &record->node, b->err)) ? &record->node
                                                                                           : NULL;
 }
@@ -76,13 +77,22 @@ static bool infer_static(etd_builder *b, etd_node *node) {
 }
 
 static void mark_dynamic(etd_node *node) {
+    etd_node_info(node)->unchecked = true;
     for (size_t i = 0; i < node->n_outs; i++)
         if (!etd_value_info(node->outs[i])->fixed)
             node->outs[i]->flags |= ETD_VALUE_DYNAMIC;
 }
 
-static bool has_shape_rule(etd_op op) {
-    return op != ETD_OP_CUSTOM && op != ETD_OP_DELEGATE && op != ETD_OP_COND && op != ETD_OP_LOOP;
+/* Plugins prepare etd's own operators at their bounds, so those must make sense there. */
+static bool holds_at_bounds(etd_builder *b, const etd_node *node) {
+    if (strncmp(node->op, "etd::", strlen("etd::")) != 0 || etd_op_has(node, ETD_READS_DATA))
+        return true;
+    for (size_t i = 0; i < node->n_args; i++)
+        for (size_t j = 0; j < etd_leaf_count(node->args[i]); j++)
+            if (etd_is_dynamic(etd_leaf(node->args[i], j)) && !etd_is_tensor(etd_leaf(node->args[i], j)))
+                return true;
+    etd_value *results = etd_build_alloc(b, node->n_outs, sizeof *results);
+    return results && succeeded(b, node, etd_try_infer(node, results, b->err));
 }
 
 /* The exporter bounds masked_select's result by `self` alone, although the mask may broadcast it. */
@@ -112,9 +122,9 @@ etd_node *etd_add_node(etd_builder *b, etd_op op, size_t n_args, etd_value *cons
         /* Sizes computed from bounds let etd_emit() find further bounds. A failure here means nothing yet. */
         if (scalar && !reads_data)
             (void)etd_infer(node, NULL);
-        return link_node(b, node);
+        return holds_at_bounds(b, node) ? link_node(b, node) : NULL;
     }
-    if (!has_shape_rule(op))
+    if (!etd_has_shape_rule(op))
         return link_node(b, node);
     if (!infer_static(b, node))
         return NULL;
@@ -135,7 +145,7 @@ etd_value *etd_emit(etd_builder *b, etd_op op, etd_dtype dtype, size_t n_args, e
     etd_node *node = new_node(b, op, n_args, args, 1, &out);
     if (!node)
         return NULL;
-    if (etd_op_has(node, ETD_READS_DATA) || !has_shape_rule(op))
+    if (etd_op_has(node, ETD_READS_DATA) || !etd_has_shape_rule(op))
         return etd_build_fail(b, ETD_E_PROGRAM, "%s: its result needs a declared shape", node->op);
     if (!succeeded(b, node, etd_infer(node, b->err)))
         return NULL;

@@ -72,11 +72,48 @@ etd_status etd_infer(const etd_node *node, etd_error *err) {
     return ETD_OK;
 }
 
-bool etd_has_dynamic_args(const etd_node *node) {
+etd_status etd_try_infer(const etd_node *node, etd_value *results, etd_error *err) {
+    for (size_t i = 0; i < node->n_outs; i++)
+        results[i] = *node->outs[i];
+    etd_status status = etd_infer(node, err);
+    for (size_t i = 0; i < node->n_outs; i++) {
+        etd_value found = *node->outs[i];
+        *node->outs[i] = results[i];
+        results[i] = found;
+    }
+    return status;
+}
+
+static bool any_dynamic_arg(const etd_node *node) {
     for (size_t i = 0; i < node->n_args; i++)
         if (etd_is_dynamic(node->args[i]))
             return true;
     return false;
+}
+
+bool etd_has_dynamic_args(const etd_node *node) {
+    return etd_node_info(node)->unchecked || any_dynamic_arg(node);
+}
+
+void etd_settle(etd_node *node) {
+    etd_node_record *record = etd_node_info(node);
+    if (!record->unchecked || any_dynamic_arg(node) || !etd_has_shape_rule(record->op) ||
+        etd_op_has(node, ETD_READS_DATA))
+        return;
+    etd_value *results = ETD_NEW(&record->graph->module->arena, etd_value, node->n_outs);
+    if (!results || etd_try_infer(node, results, NULL) != ETD_OK)
+        return;
+    for (size_t i = 0; i < node->n_outs; i++)
+        if (etd_is_tensor(&results[i]) && !etd_is_dynamic(&results[i]) &&
+            !etd_same_shape(&results[i].tensor, etd_out_tensor(node, i)))
+            return;
+    /* A scalar stays dynamic until it is folded. */
+    for (size_t i = 0; i < node->n_outs; i++)
+        if (etd_is_tensor(&results[i])) {
+            node->outs[i]->tensor = results[i].tensor;
+            node->outs[i]->flags &= ~(uint32_t)ETD_VALUE_DYNAMIC;
+        }
+    record->unchecked = false;
 }
 
 static etd_value *current(etd_value *v) {
@@ -104,8 +141,17 @@ void etd_refresh_list(etd_value *list) {
     }
 }
 
+static bool is_stand_in_for(const etd_value *now, const etd_value *old) {
+    return now == old || (now->kind == old->kind && !etd_is_dynamic(now) &&
+                          (!etd_is_tensor(now) || (now->tensor.dtype == old->tensor.dtype &&
+                                                   etd_same_shape(&now->tensor, &old->tensor))));
+}
+
 void etd_refresh_args(etd_node *node) {
     for (size_t i = 0; i < node->n_args; i++) {
+        for (size_t j = 0; j < etd_leaf_count(node->args[i]); j++)
+            etd_node_info(node)->unchecked |=
+                !is_stand_in_for(current(etd_leaf(node->args[i], j)), etd_leaf(node->args[i], j));
         if (node->args[i]->kind == ETD_KIND_LIST)
             etd_refresh_list(node->args[i]);
         else

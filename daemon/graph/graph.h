@@ -35,6 +35,7 @@ typedef struct etd_node_record {
     etd_node *previous, *next;
     etd_graph *bodies[2];
     bool unreadable; /* stands for something that the reader has reported as missing */
+    bool unchecked;  /* its shape rule has yet to pass on the shapes that it will run with */
     void *note;      /* for whoever is walking the graph */
 } etd_node_record;
 
@@ -123,8 +124,20 @@ etd_status etd_check_tensor(const etd_tensor *t, etd_error *err);
 /* Runs the node's shape rule, checks the results and makes their strides dense. */
 etd_status etd_infer(const etd_node *node, etd_error *err);
 
-/* Whether any argument's shape or value may change between calls. */
+/* False where the results' shapes come from a plugin or from a nested graph. */
+static inline bool etd_has_shape_rule(etd_op op) {
+    return op != ETD_OP_CUSTOM && op != ETD_OP_DELEGATE && op != ETD_OP_COND && op != ETD_OP_LOOP;
+}
+
+/* Runs the shape rule on copies of the results, which are left as they are. `results` has room for them. */
+etd_status etd_try_infer(const etd_node *node, etd_value *results, etd_error *err);
+
+/* Whether any argument's shape or value may change between calls, or did when the node was last checked. */
 bool etd_has_dynamic_args(const etd_node *node);
+
+/* Checks a node whose arguments have turned out static, and makes its results static too. If the rule
+ * refuses, that is left for a call to meet. */
+void etd_settle(etd_node *node);
 
 /* Makes every reader of `old` read `replacement`. Nodes are brought up to date lazily, by
  * etd_refresh_args(), which the pass runner calls on each node before a pass sees it. */

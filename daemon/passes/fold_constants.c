@@ -20,8 +20,10 @@ static bool is_foldable(const etd_rewrite *r, const etd_node *node) {
     if (etd_op_has(node, ETD_FOLD_LAST) && r->stage != ETD_STAGE_FINISH &&
         etd_arg_tensor(node, 0)->dtype != ETD_INT32)
         return false;
-    /* A linear can read its weight either way round, which saves a copy of it. */
-    if (etd_op_of(node) == ETD_OP_PERMUTE_COPY && r->stage == ETD_STAGE_RECOGNISE)
+    /* A linear reads its weight as it lies, not transposed or repeated, which saves a copy of it. */
+    if (r->stage == ETD_STAGE_RECOGNISE &&
+        (etd_op_of(node) == ETD_OP_PERMUTE_COPY ||
+         (etd_op_of(node) == ETD_OP_EXPAND_COPY && node->args[0]->tensor.rank == 2)))
         return false;
     if (etd_op_has(node, ETD_SCALAR_OP) && !etd_op_has(node, ETD_READS_DATA))
         return !etd_has_dynamic_args(node);

@@ -1,34 +1,51 @@
-/* conv(pad(x)) -> conv(x), if the pad adds zeros to height and width alone. */
+/* conv(pad(x)) -> conv(x), if the pad adds zeros to height and width alone. Between them may stand the
+ * permutation to channels last, and the reshape that makes a signal an image of one row. */
 #include "passes/match.h"
+
+enum { TOP, LEFT, BOTTOM, RIGHT };
+
+static bool is_signal_of(const etd_value *signal, const etd_tensor *image) {
+    const int64_t *size = signal->tensor.shape;
+    return signal->tensor.rank == 3 && !etd_is_dynamic(signal) && image->shape[1] == 1 &&
+           image->shape[2] == size[1] && image->shape[3] == size[2];
+}
+
+/* `places` has, for each axis of the pad's tensor, where it stands in the image or the signal. */
+static bool add_padding(const etd_node *pad, const etd_axes *places, int64_t *padding) {
+    size_t count = etd_arg_count(pad, 1);
+    if (!etd_constant_from(pad, 1) || etd_arg_double(pad, 2) != 0 || count > 2 * (size_t)places->rank)
+        return false;
+    /* The list has two numbers an axis, from the last. */
+    for (size_t i = 0; i < count; i++) {
+        int64_t amount = etd_arg_item(pad, 1, i),
+                from_channels = places->rank - 1 - places->of[places->rank - 1 - (int)i / 2];
+        int64_t *side = &padding[(from_channels == 1 ? LEFT : TOP) + (i % 2 ? BOTTOM : 0)];
+        if (amount && (amount < 0 || !from_channels || from_channels == places->rank - 1 ||
+                       !etd_int_add(*side, amount, side)))
+            return false;
+    }
+    return true;
+}
 
 static bool fuse(etd_rewrite *r, etd_node *node) {
     if (etd_op_of(node) != ETD_OP_FUSED_CONV2D)
         return false;
-    /* A signal's pad comes before the reshape that makes it an image of one row. */
     etd_value *input = node->args[ETD_PRODUCT_INPUT], *padded = etd_under_views(input);
-    const etd_node *pad = etd_made_by(padded, ETD_OP_CONSTANT_PAD_ND);
-    const int64_t *image = input->tensor.shape, *size = padded->tensor.shape;
-    bool signal = padded->tensor.rank == 3 && !etd_is_dynamic(padded) && image[1] == 1 &&
-                  image[2] == size[1] && image[3] == size[2];
-    if (!pad || (padded != input && !signal) || !etd_constant_from(pad, 1) || etd_arg_double(pad, 2) != 0 ||
-        etd_arg_count(node, ETD_CONV_PADDING) != 4)
+    etd_axes axes = {padded->tensor.rank, {0, 1, 2, 3}};
+    const etd_value *source = etd_match_permute(padded, &axes);
+    const etd_node *pad = etd_made_by(source ? source : padded, ETD_OP_CONSTANT_PAD_ND);
+    if (!pad || (padded != input && !is_signal_of(padded, &input->tensor)))
         return false;
-    /* The pad's list has two numbers an axis, from the last; the convolution's is top, left, bottom, right.
-     */
-    static const int sides[] = {-1, -1, 1, 3, 0, 2};
+    etd_axes places = etd_inverse(&axes);
     int64_t padding[4];
     for (size_t i = 0; i < 4; i++)
         padding[i] = etd_arg_item(node, ETD_CONV_PADDING, i);
-    for (size_t i = 0; i < etd_arg_count(pad, 1); i++) {
-        int64_t amount = etd_arg_item(pad, 1, i);
-        int side = i < ETD_COUNT(sides) - (signal ? 2 : 0) ? sides[i] : -1;
-        if (amount && (amount < 0 || side < 0 || !etd_int_add(padding[side], amount, &padding[side])))
-            return false;
-    }
-    etd_value **args = etd_copy_args(r->b, node), *x = pad->args[0];
+    etd_value **args = add_padding(pad, &places, padding) ? etd_copy_args(r->b, node) : NULL;
     if (!args)
         return false;
-    args[ETD_PRODUCT_INPUT] = signal ? ETD_APPLY(r->b, ETD_OP_UNSQUEEZE_COPY, x, etd_int(r->b, 1)) : x;
+    etd_value *x = etd_permute(r->b, pad->args[0], axes.rank, axes.of);
+    args[ETD_PRODUCT_INPUT] =
+        padded == input ? x : ETD_APPLY(r->b, ETD_OP_UNSQUEEZE_COPY, x, etd_int(r->b, 1));
     args[ETD_CONV_PADDING] = etd_ints(r->b, 4, padding);
     return etd_rewrite_to(node, etd_rebuild(r->b, node, args, node->outs[0]));
 }

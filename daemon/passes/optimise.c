@@ -76,6 +76,7 @@ static bool run_sweep(sweep *s) {
     for (etd_node *node = s->b.graph->first; node && s->b.status == ETD_OK;) {
         etd_node_record *record = etd_node_info(node);
         etd_refresh_args(node);
+        etd_settle(node);
         s->b.first_added = NULL;
         bool rewritten = !etd_remove_if_dead(node) && !record->unreadable && s->fuel && offer(s, node);
         s->fuel -= rewritten;

@@ -32,8 +32,20 @@ static bool to_linear(etd_builder *b, etd_node *node, etd_value *x, etd_value *w
     return etd_rewrite_to(node, y);
 }
 
+/* The exporter repeats a weight for each of bmm's batch, which a broadcast does for nothing. */
+static etd_value *unrepeated(etd_value *batch) {
+    const etd_tensor *all = &batch->tensor;
+    const etd_node *expand = etd_made_by(etd_under_views(batch), ETD_OP_EXPAND_COPY);
+    const etd_tensor *one = expand ? etd_arg_tensor(expand, 0) : NULL;
+    return one && one->rank == 2 && all->rank == 3 && etd_same_shape(all, etd_out_tensor(expand, 0)) &&
+                   !memcmp(one->shape, all->shape + 1, 2 * sizeof(int64_t))
+               ? expand->args[0]
+               : batch;
+}
+
 static bool to_matmul(etd_builder *b, etd_node *node, bool transposed) {
-    etd_value *left = node->args[0], *right = untransposed(node->args[1], &transposed);
+    etd_value *left = node->args[0], *right = node->args[1];
+    right = untransposed(etd_op_of(node) == ETD_OP_BMM ? unrepeated(right) : right, &transposed);
     if (!etd_is_fusable(node->outs[0]) || !etd_is_fusable(left) || !etd_is_fusable(right) ||
         right->tensor.rank < 2)
         return false;

@@ -36,7 +36,8 @@ static void read_instruction(method_reader *r, size_t at, fb_table entry) {
         [INSTRUCTION_FREE] = SIZE_MAX,
     };
     if ((size_t)i->type >= ETD_COUNT(targets) || i->target >= targets[i->type])
-        etd_build_fail(&r->b, ETD_E_PROGRAM, "instruction %zu, of type %d, has no target %zu", at, i->type, i->target);
+        etd_build_fail(&r->b, ETD_E_PROGRAM, "instruction %zu, of type %d, has no target %zu", at, i->type,
+                       i->target);
     read_args(r, i, table);
     if (r->b.status != ETD_OK)
         return;
@@ -50,7 +51,8 @@ static void read_instruction(method_reader *r, size_t at, fb_table entry) {
 static void read_instructions(method_reader *r) {
     fb_vector chains = fb_items(r->table, METHOD_CHAINS, FB_OFFSET);
     if (chains.count > 1)
-        etd_build_fail(&r->b, ETD_E_UNSUPPORTED, "it has %zu chains of instructions, expected one", chains.count);
+        etd_build_fail(&r->b, ETD_E_UNSUPPORTED, "it has %zu chains of instructions, expected one",
+                       chains.count);
     if (!chains.count)
         return;
     fb_vector entries = fb_items(fb_table_at(chains, 0), CHAIN_INSTRUCTIONS, FB_OFFSET);
@@ -63,6 +65,9 @@ static void read_instructions(method_reader *r) {
 /* The exporter bakes a scalar that is not symbolic into the graph, so that nothing reads the input. Such an
  * input stays a constant here, and a call must give that very value. */
 static void read_input(method_reader *r, slot *s) {
+    /* A symbolic integer is declared as none. */
+    if (s->type == VALUE_NULL && s->referenced && (s->declared = etd_int(&r->b, 0)))
+        s->type = VALUE_INT;
     if (s->type == VALUE_TENSOR || (s->referenced && s->type >= VALUE_INT && s->type <= VALUE_DOUBLE)) {
         etd_value *input = pte_new_result(r, s);
         if (input && s->type != VALUE_TENSOR) {
@@ -108,15 +113,17 @@ static etd_status read_methods(etd_read_job *job, etd_container *pte, etd_error 
     fb_vector methods = fb_items(pte->root, PROGRAM_METHODS, FB_OFFSET);
     uint64_t version = fb_uint(pte->root, PROGRAM_VERSION, 4, 0);
     if (version > FORMAT_VERSION)
-        return etd_fail(err, ETD_E_UNSUPPORTED, "the file is of format version %u, expected %d", (unsigned)version,
-                        FORMAT_VERSION);
+        return etd_fail(err, ETD_E_UNSUPPORTED, "the file is of format version %u, expected %d",
+                        (unsigned)version, FORMAT_VERSION);
     if (!methods.count || methods.count > MAX_METHODS)
-        return etd_fail(err, ETD_E_PROGRAM, "the program has %zu methods, expected 1 to %d", methods.count, MAX_METHODS);
+        return etd_fail(err, ETD_E_PROGRAM, "the program has %zu methods, expected 1 to %d", methods.count,
+                        MAX_METHODS);
     module->methods = ETD_NEW(&module->arena, etd_graph *, methods.count);
     if (!module->methods)
         return etd_no_memory(err);
     for (size_t i = 0; i < methods.count; i++) {
-        method_reader r = {.b = {.err = err}, .job = job, .pte = pte, .number = i, .table = fb_table_at(methods, i)};
+        method_reader r = {
+            .b = {.err = err}, .job = job, .pte = pte, .number = i, .table = fb_table_at(methods, i)};
         r.method = r.b.graph = etd_new_graph(&r.b, module, fb_string(r.table, METHOD_NAME));
         if (!r.method)
             return r.b.status;
@@ -137,7 +144,8 @@ etd_status etd_read_program(etd_read_job *job, etd_error *err) {
     ETD_TRY(etd_named_data_seal(&job->named, err));
     etd_status status = read_methods(job, &pte, err);
     if (pte.buffer.damaged)
-        return etd_fail(err, ETD_E_PROGRAM, "the file is truncated or damaged: its tables reach past its %zu bytes",
+        return etd_fail(err, ETD_E_PROGRAM,
+                        "the file is truncated or damaged: its tables reach past its %zu bytes",
                         pte.file.size);
     return status;
 }

@@ -2,6 +2,7 @@
 
 #include "common/clock.h"
 #include "common/pages.h"
+#include "runtime/fence.h"
 
 /* A map or a scan runs once per row, and no tensor has this many. */
 #define MAX_ROUNDS ((int64_t)1 << 31)
@@ -66,8 +67,8 @@ etd_status etd_commit_carried(etd_execution *run, etd_plan *plan, etd_error *err
         const etd_value *out = graph->carried[i].out;
         plan->carried[i].value = *out;
         if (plan->carried[i].spare)
-            plan->carried[i].value.tensor.data =
-                memcpy(plan->arena + plan->carried[i].spare->offset, out->tensor.data, etd_nbytes(&out->tensor));
+            plan->carried[i].value.tensor.data = memcpy(plan->arena + plan->carried[i].spare->offset,
+                                                        out->tensor.data, etd_nbytes(&out->tensor));
     }
     for (size_t i = 0; i < graph->n_carried; i++) {
         ETD_TRY(copy(run, graph->carried[i].in, &plan->carried[i].value, err));
@@ -86,7 +87,8 @@ static bool is_true(const etd_value *condition) {
     return true;
 }
 
-static etd_status enter_body(etd_execution *run, const etd_node *node, const etd_graph *body, etd_error *err) {
+static etd_status enter_body(etd_execution *run, const etd_node *node, const etd_graph *body,
+                             etd_error *err) {
     for (size_t i = 0; i < body->n_inputs; i++)
         ETD_TRY(lend(run, body->inputs[i], node->args[1]->list.items[i], err));
     return ETD_OK;
@@ -126,13 +128,15 @@ static etd_status run_loop(etd_execution *run, const etd_step *step, etd_error *
     return ETD_OK;
 }
 
-static etd_status run_step(etd_execution *run, etd_step *step, etd_error *err) {
+static etd_status run_step(etd_execution *run, const etd_plan *plan, etd_step *step, etd_error *err) {
     ETD_TRY(check_interruption(run->call, err));
     for (const etd_placement *p = step->placements; p; p = p->next)
         p->value->tensor.data = (char *)p->base->tensor.data + p->offset;
     etd_status status;
     if (step->backend) {
+        etd_fence_raise(plan, step);
         status = run_region(run, step, err);
+        etd_fence_lower(plan);
     } else {
         run->depth++;
         status = step->bodies[1] ? run_cond(run, step, err) : run_loop(run, step, err);
@@ -150,11 +154,12 @@ etd_status etd_execute(etd_execution *run, etd_plan *plan, etd_error *err) {
         if (action->infers)
             ETD_TRY(etd_reinfer(run->machine, action, err));
         if (action->aliases)
-            etd_out_tensor(action->node, 0)->data = (char *)action->node->args[0]->tensor.data + action->offset;
+            etd_out_tensor(action->node, 0)->data =
+                (char *)action->node->args[0]->tensor.data + action->offset;
         if (!action->step)
             continue;
         uint64_t start = time ? etd_now_ns() : 0;
-        ETD_TRY(run_step(run, action->step, err));
+        ETD_TRY(run_step(run, plan, action->step, err));
         if (time) {
             uint64_t duration = etd_now_ns() - start;
             *time++ = (etd_step_time){start - run->started_ns, duration, etd_step_flops(action->step)};

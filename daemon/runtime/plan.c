@@ -46,7 +46,8 @@ static void introduce_values(planner *p) {
     if (p->b.status != ETD_OK)
         return;
     ETD_EACH_NODE (node, graph) {
-        bool strides = etd_route_of(node)->claim & ETD_CLAIM_STRIDED_ARGS && !etd_op_has(node, ETD_READS_DATA);
+        bool strides =
+            etd_route_of(node)->claim & ETD_CLAIM_STRIDED_ARGS && !etd_op_has(node, ETD_READS_DATA);
         for (size_t i = 0; !strides && !reads_only_shapes(node) && i < node->n_args; i++)
             mark_dense(node->args[i]);
     }
@@ -109,7 +110,8 @@ static void note_reads(planner *p, const etd_node *node, etd_step *step) {
         for (size_t j = 0; j < etd_leaf_count(node->args[i]); j++) {
             etd_value *v = etd_leaf(node->args[i], j);
             mark_leaving(v, step);
-            if (!step || !has_memory(v) || etd_layout_of(v)->made_in == step || etd_layout_of(v)->read_in == step)
+            if (!step || !has_memory(v) || etd_layout_of(v)->made_in == step ||
+                etd_layout_of(v)->read_in == step)
                 continue;
             etd_layout_of(v)->read_in = step;
             append(p, &step->region.inputs, &step->region.n_inputs, v);
@@ -117,7 +119,8 @@ static void note_reads(planner *p, const etd_node *node, etd_step *step) {
 }
 
 static void add_to_step(planner *p, etd_step *step, etd_node *node) {
-    const etd_node **nodes = etd_build_extend(&p->b, (void *)step->region.nodes, step->region.n_nodes, sizeof(etd_node *));
+    const etd_node **nodes =
+        etd_build_extend(&p->b, (void *)step->region.nodes, step->region.n_nodes, sizeof(etd_node *));
     if (!nodes)
         return;
     nodes[step->region.n_nodes++] = node;
@@ -128,7 +131,8 @@ static void add_to_step(planner *p, etd_step *step, etd_node *node) {
     for (size_t i = 0; i < node->n_outs; i++)
         if (has_memory(node->outs[i]))
             etd_layout_of(node->outs[i])->made_in = step;
-    for (size_t i = 0; i < ETD_COUNT(step->bodies) && etd_node_info(node)->bodies[i] && p->b.status == ETD_OK; i++)
+    for (size_t i = 0; i < ETD_COUNT(step->bodies) && etd_node_info(node)->bodies[i] && p->b.status == ETD_OK;
+         i++)
         p->b.status = etd_plan_graph(etd_node_info(node)->bodies[i], false, &step->bodies[i], p->b.err);
 }
 
@@ -149,7 +153,8 @@ static void plan_node(planner *p, etd_node *node) {
         close_step(p);
 
     watch(p, &action.watch, node->n_args, node->args);
-    action.infers = !etd_is_control(node) && (action.watch.count || reads_data);
+    action.infers = !etd_is_control(node) &&
+                    (action.watch.count || etd_has_dynamic_args(node) || etd_op_has(node, ETD_SCALAR_OP));
     if (action.infers)
         action.before = etd_build_alloc(&p->b, node->n_outs, sizeof *action.before);
     if (action.infers || action.aliases)

@@ -12,14 +12,6 @@ static bool count_outputs(void *context, const char *delegate, etd_bytes payload
            backend->table.count_outputs(backend->self, payload.data, payload.size, count, &ignored) == ETD_OK;
 }
 
-static etd_status evaluate(void *router, const etd_node *node, etd_error *err) {
-    return etd_route_evaluate(router, node, err);
-}
-
-static bool on_cpu(void *router, const etd_node *node) {
-    return etd_route_is_cpu(router, node);
-}
-
 static etd_status read_files(etd_program *program, etd_read_job *job, etd_error *err) {
     etd_bytes *files = ETD_NEW(&program->module.arena, etd_bytes, program->n_files);
     if (!files)
@@ -29,7 +21,8 @@ static etd_status read_files(etd_program *program, etd_read_job *job, etd_error 
         program->file_bytes += files[i].size;
     }
     program->constant_bytes = program->file_bytes;
-    *job = (etd_read_job){files, program->n_files, &program->module, count_outputs, program->plugins, &program->missing};
+    *job = (etd_read_job){files,         program->n_files, &program->module,
+                          count_outputs, program->plugins, &program->missing};
     ETD_TRY(etd_read_program(job, err));
     program->delegates = job->backends;
     program->n_delegates = job->n_backends;
@@ -44,7 +37,8 @@ static etd_status make_router(etd_program *program, const etd_load_options *opti
         return ETD_OK;
     router->preferred = etd_backend_named(program->plugins, options->backend);
     if (!router->preferred)
-        return etd_fail(err, ETD_E_NOT_FOUND, "there is no backend '%.60s'; `etctl backends` lists them", options->backend);
+        return etd_fail(err, ETD_E_NOT_FOUND, "there is no backend '%.60s'; `etctl backends` lists them",
+                        options->backend);
     if (!etd_backend_ready(router->preferred))
         return etd_fail(err, ETD_E_UNSUPPORTED, "backend '%s' is unavailable: %s", router->preferred->name,
                         router->preferred->reason.text);
@@ -67,15 +61,18 @@ static etd_status prepare_method(etd_program *program, size_t index, etd_router 
                                  etd_error *err) {
     etd_graph *graph = program->module.methods[index];
     etd_method *method = &program->methods[index];
-    etd_pass_host host = {router, evaluate, on_cpu};
+    etd_pass_host host = etd_route_pass_host(router);
     ETD_TRY(etd_optimise(graph, optimise, &host, &method->rewrites, err));
     ETD_TRY(etd_route_graph(router, graph, err));
     ETD_TRY(etd_plan_graph(graph, true, &method->plan, err));
     program->arena_bytes = ETD_MAX(program->arena_bytes, method->plan->arena_bytes);
     etd_arena *arena = &program->module.arena;
-    method->signature = (etd_signature){graph->name, graph->n_inputs, graph->n_outputs,
+    method->signature = (etd_signature){graph->name,
+                                        graph->n_inputs,
+                                        graph->n_outputs,
                                         snapshot(arena, graph->n_inputs, graph->inputs),
-                                        snapshot(arena, graph->n_outputs, graph->outputs), method->plan->n_steps};
+                                        snapshot(arena, graph->n_outputs, graph->outputs),
+                                        method->plan->n_steps};
     return method->signature.inputs && method->signature.outputs ? ETD_OK : etd_no_memory(err);
 }
 
@@ -85,7 +82,8 @@ static etd_status compile(etd_program *program, const etd_named_data *named, etd
         return etd_fail(err, ETD_E_LIMIT, "the program's tensors need %zu bytes; the limit is %zu",
                         program->arena_bytes, plugins->memory_limit);
     if (!(program->arena = etd_pages_alloc(program->arena_bytes)))
-        return etd_fail(err, ETD_E_MEMORY, "no memory for the program's %zu bytes of tensors", program->arena_bytes);
+        return etd_fail(err, ETD_E_MEMORY, "no memory for the program's %zu bytes of tensors",
+                        program->arena_bytes);
     etd_hold_constants(program);
     etd_status status = ETD_OK;
     plugins->compiling = named;

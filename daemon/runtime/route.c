@@ -35,10 +35,9 @@ static etd_backend *own_hardware(const etd_router *router, const etd_node *node)
     return own && etd_backend_is_device(own) && etd_backend_ready(own) && !own->device.software ? own : NULL;
 }
 
-bool etd_route_is_cpu(const etd_router *router, const etd_node *node) {
-    if (!router->preferred)
-        return !own_hardware(router, node);
-    return !strcmp(router->preferred->name, "cpu") || !strcmp(router->preferred->name, "xnnpack");
+static bool on_cpu(void *context, const etd_node *node) {
+    const etd_router *router = context;
+    return router->preferred ? !etd_backend_is_device(router->preferred) : !own_hardware(router, node);
 }
 
 static void explain_move(etd_backend *own, const etd_backend *chosen, const etd_node *node, etd_error *why) {
@@ -133,4 +132,12 @@ etd_status etd_route_evaluate(const etd_router *router, const etd_node *node, et
     free(scratch);
     backend->table.release(compiled);
     return status;
+}
+
+static etd_status evaluate(void *router, const etd_node *node, etd_error *err) {
+    return etd_route_evaluate(router, node, err);
+}
+
+etd_pass_host etd_route_pass_host(etd_router *router) {
+    return (etd_pass_host){router, evaluate, on_cpu};
 }

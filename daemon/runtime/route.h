@@ -3,6 +3,7 @@
 #define ETD_RUNTIME_ROUTE_H
 
 #include "graph/missing.h"
+#include "passes/pass.h"
 #include "runtime/host.h"
 
 typedef struct etd_router {
@@ -20,8 +21,8 @@ typedef struct etd_route {
 
 /* Leaves a route in each node's note, nested graphs included. What no plugin takes is added to `missing`. */
 etd_status etd_route_graph(const etd_router *router, etd_graph *graph, etd_error *err);
-/* Whether the choice for this node will be among the CPU plugins alone. */
-bool etd_route_is_cpu(const etd_router *router, const etd_node *node);
+/* What passes may ask of the plugins. */
+etd_pass_host etd_route_pass_host(etd_router *router);
 /* Computes a node whose arguments are constants, into its outputs' data. */
 etd_status etd_route_evaluate(const etd_router *router, const etd_node *node, etd_error *err);
 

@@ -8,14 +8,24 @@ bool etd_watch_is_stale(const etd_watch *watch) {
     return !watch->seen;
 }
 
+/* As in ExecuTorch, a dynamic axis may pass its own bound if the tensor as a whole stays within its. */
+static bool fits_bound(const etd_tensor *t, const int64_t *bound, bool dynamic) {
+    int64_t count = 1, most = 1;
+    for (int axis = 0; axis < t->rank; axis++) {
+        int64_t size = t->shape[axis];
+        if (dynamic ? size < 0 || (bound[axis] <= 1 && size > bound[axis]) : size != bound[axis])
+            return false;
+        most *= ETD_MAX(bound[axis], 1);
+        if (!etd_int_mul(count, ETD_MAX(size, 1), &count))
+            return false;
+    }
+    return count <= most;
+}
+
 static etd_status check_shape(const etd_value *v, const etd_tensor *shape, etd_error *err) {
     const int64_t *bound = etd_value_info(v)->bound + 1;
     int rank = (int)bound[-1];
-    bool fits = shape->rank == rank;
-    for (int axis = 0; fits && axis < rank; axis++)
-        fits = etd_is_dynamic(v) ? shape->shape[axis] >= 0 && shape->shape[axis] <= bound[axis]
-                                 : shape->shape[axis] == bound[axis];
-    if (fits)
+    if (shape->rank == rank && fits_bound(shape, bound, etd_is_dynamic(v)))
         return ETD_OK;
     return etd_fail(err, ETD_E_RANGE, "expected shape %s%s, got %s", etd_is_dynamic(v) ? "at most " : "",
                     etd_format_shape(rank, bound).text, ETD_SHAPE(shape));
@@ -48,7 +58,8 @@ etd_status etd_assign(etd_machine *machine, etd_value *to, const etd_value *from
         return ETD_OK;
     }
     if (!etd_is_tensor(to) || !etd_is_tensor(from))
-        return to->kind == ETD_KIND_NONE ? ETD_OK : etd_fail(err, ETD_E_PROGRAM, "a tensor and a number are mixed up");
+        return to->kind == ETD_KIND_NONE ? ETD_OK
+                                         : etd_fail(err, ETD_E_PROGRAM, "a tensor and a number are mixed up");
     if (to->tensor.dtype != from->tensor.dtype)
         return etd_fail(err, ETD_E_RANGE, "expected dtype %s, got %s", etd_dtype_name(to->tensor.dtype),
                         etd_dtype_name(from->tensor.dtype));

@@ -44,7 +44,8 @@ enum etd_value_flags {
     /* Known at load. A list is constant if all of its items are. */
     ETD_VALUE_CONSTANT = 1,
     /* A tensor whose shape, or a scalar whose value, may differ at each reshape(). Until the first one,
-     * such a tensor shows its upper bound, which no axis will exceed. */
+     * such a tensor shows its upper bound. Its number of elements will not exceed that, though an axis may.
+     */
     ETD_VALUE_DYNAMIC = 2,
     /* An output that nothing reads. It has memory, but need not be written. */
     ETD_VALUE_UNUSED = 4,
@@ -74,7 +75,7 @@ typedef struct etd_value {
 /* For an operator that the host knows, it has checked the arguments' kinds, and before each reshape() the
  * shapes. Dtypes, and values inside tensors, are the plugin's to check. */
 typedef struct etd_node {
-    const char *op;     /* such as "aten::add.Tensor"; one that the host does not know, as the file names it */
+    const char *op; /* such as "aten::add.Tensor"; one that the host does not know, as the file names it */
     const char *origin; /* the delegate that the file put it in, or NULL */
     size_t n_args, n_outs;
     etd_value **args, **outs;

@@ -1,6 +1,6 @@
 fuzz_targets = {'config': [server], 'npy': [array_files], 'program': [runtime, cjson], 'protocol': [server, worker]}
 
-fuzz_flags = [fixtures_flag, '-DPLUGIN_DIRECTORY="@0@"'.format(meson.project_build_root() / 'plugins')]
+fuzz_flags = fixtures_flag
 foreach name, needs : fuzz_targets
   if get_option('fuzzing')
     executable('fuzz_' + name, 'fuzz_' + name + '.c', dependencies: needs,

@@ -2,9 +2,13 @@
 unit_tests = {
   'common': [common],
   'config': [server],
+  'flatbuffer': [read],
   'libetd': [rig],
+  'plans': [runtime],
+  'pool': [runtime],
   'proto': [proto],
   'ethosu': [plugin_api, declare_dependency(link_with: ethosu_library)],
+  'state': [runtime],
 }
 
 unit_main = static_library('unit-main', 'main.c', dependencies: check)
@@ -12,6 +16,6 @@ foreach name, needs : unit_tests
   test(name, executable('test_' + name, 'test_' + name + '.c', link_whole: unit_main,
       c_args: fixtures_flag,
       dependencies: [check, needs]),
-    args: '--tap', protocol: 'tap', timeout: 300)
+    args: '--tap', depends: plugins, protocol: 'tap', timeout: 300)
 endforeach
 subdir('tuned')

@@ -1,4 +1,5 @@
-/* What every unit test includes. The build defines FIXTURES as the path of tests/fixtures. */
+/* What every unit test includes. The build defines FIXTURES as the path of tests/fixtures,
+ * and PLUGIN_DIRECTORY as that of its plugins. */
 #ifndef ETD_TESTS_UNIT_H
 #define ETD_TESTS_UNIT_H
 

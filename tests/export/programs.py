@@ -1,0 +1,206 @@
+"""Fixtures for what a program can be: control flow, state, methods, dynamic shapes, separate weights, refusals."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from cases import Call, export_case, write_case
+from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge
+from executorch.exir.passes import MemoryPlanningPass
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from lowering import lower
+from torch import Tensor, nn, randn
+from torch._higher_order_ops.map import map as map_rows
+from torch._higher_order_ops.scan import scan
+from torch.export import Dim, export
+
+
+class Function(nn.Module):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.function(*inputs)
+
+
+def edge(methods: Any, **options: Any) -> Any:
+    return to_edge(methods, compile_config=EdgeCompileConfig(_check_ir_validity=False), **options)
+
+
+def conds() -> None:
+    def inner(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return torch.cond(y.sum() > 0, lambda a, b: (a * b, a - 1), lambda a, b: (a.sin(), b.view(2, 3) + a), (x, y))
+
+    def nested(x: Tensor, y: Tensor) -> Tensor:
+        p, q = torch.cond(x.sum() > 0, inner, lambda a, b: (b.exp(), a + 2), (x, y))
+        return torch.cond(p.mean() > q.mean(), lambda a: a.flatten() * 2, lambda a: a.flatten() + 1, (p + q,))
+
+    signs = [(randn(2, 3).abs() * a, randn(2, 3).abs() * b) for a in (1, -1) for b in (1, -1)]
+    export_case("programs/cond-nested", Function(nested), *signs, plan_has=["etd::cond"])
+
+
+def loops() -> None:
+    def row(x: Tensor, y: Tensor) -> Tensor:
+        return torch.cond(x.sum() > 0, lambda a, b: a * b, lambda a, b: a - b, (x, y))
+
+    def mapped(xs: Tensor, y: Tensor) -> Tensor:
+        return map_rows(row, xs, y) + 1
+
+    calls = [(randn(5, 3), randn(3)) for _ in range(3)]
+    export_case("programs/map-of-cond", Function(mapped), *calls, plan_has=["etd::loop"])
+
+    def twice(xs: Tensor, y: Tensor) -> Tensor:
+        return map_rows(lambda plane, b: map_rows(lambda line, c: line.cos() * c, plane, b), xs, y)
+
+    export_case("programs/map-of-map", Function(twice), *[(randn(3, 4, 2), randn(2)) for _ in range(2)])
+
+    def step(carry: tuple[Tensor, Tensor], x: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        return (carry[1].tanh(), carry[0] + x), carry[0] * x
+
+    scanned = Function(lambda a, b, xs: scan(step, (a, b), xs))
+    export_case("programs/scan-two-carries", scanned, *[(randn(3), randn(3), randn(5, 3)) for _ in range(2)])
+
+
+class Swapping(nn.Module):
+    """Each buffer takes the other's old value, and the old values are results too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first: Tensor
+        self.second: Tensor
+        self.register_buffer("first", torch.arange(4.0))
+        self.register_buffer("second", -torch.ones(4))
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        first, second = self.first.clone(), self.second.clone()
+        self.first.copy_(second)
+        self.second.copy_(first + x)
+        return first, second.view(2, 2)
+
+
+class Cache(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.cache: Tensor
+        self.register_buffer("cache", torch.zeros(8, 4))
+        self.table = nn.Embedding(10, 4)
+
+    def forward(self, position: Tensor, token: Tensor, later: Tensor) -> Tensor:
+        self.cache[position] = self.table(token)
+        # `later` is looked up after the cache has been written.
+        return self.cache.cumsum(0).index_select(0, later)
+
+
+class Peek(Cache):
+    def forward(self, position: Tensor, token: Tensor, later: Tensor) -> Tensor:
+        before = self.cache.clone()
+        self.cache[position] = self.table(token)
+        return self.cache[later] + before.sum(0) + before
+
+
+def state() -> None:
+    initialised = ExecutorchBackendConfig(passes=[InitializedMutableBufferPass(["first", "second"])])
+    export_case("programs/state-swapped", Swapping(), *[(randn(4),) for _ in range(3)], config=initialised)
+    steps = [tuple(torch.tensor([n]) for n in step) for step in ((0, 3, 7), (5, 9, 5), (0, 1, 7))]
+    export_case("programs/cache", Cache(), *steps)
+    export_case("programs/cache-old-contents", Peek(), *steps)
+    named = ExecutorchBackendConfig(
+        emit_mutable_buffer_names=True, memory_planning_pass=MemoryPlanningPass(alloc_mutable_buffers=False)
+    )
+    export_case("programs/cache-unplanned", Cache(), *steps, config=named)
+
+    def mutating(x: Tensor, y: Tensor) -> Tensor:
+        x.mul_(y)
+        return x.sum(0)
+
+    x, y = randn(2, 3), randn(3)
+    program = lower(Function(mutating), (x, y), "portable").program
+    write_case("programs/input-mutated", program, [Call((x, y), (x * y, (x * y).sum(0)))])
+
+
+class Total(nn.Module):
+    def __init__(self, method: str) -> None:
+        super().__init__()
+        self.method = method
+        self.total: Tensor
+        self.register_buffer("total", torch.zeros(3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.total.copy_(self.total + x if self.method == "add" else x)
+        return self.total * 2
+
+
+def methods() -> None:
+    graphs = {name: export(Total(name), (randn(3),)) for name in ("add", "put")}
+    sharing = ExecutorchBackendConfig(memory_planning_pass=MemoryPlanningPass(share_mutable_buffers=True))
+    constants = {"size": 3, "rate": 0.5, "causal": True, "ends": [4, 7], "table": torch.arange(3)}
+    program = edge(graphs, constant_methods=constants).to_executorch(sharing)
+    a, b, c = randn(3, 3)
+    calls = [Call((a,), 2 * a, "add"), Call((b,), 2 * b, "put"), Call((c,), 2 * (b + c), "add")]
+    write_case("programs/methods", program, calls + [Call((), value, name) for name, value in constants.items()])
+
+
+def shapes() -> None:
+    def picked(x: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+        n = count.item()
+        torch._check(n >= 1)
+        torch._check(n <= 5)
+        return x[:n].t().flatten() * 2, (x > 0).nonzero()
+
+    calls = [(randn(5, 3), torch.tensor([n])) for n in (3, 5, 1)]
+    export_case("programs/data-dependent", Function(picked), *calls)
+
+    def viewed(x: Tensor) -> tuple[Tensor, ...]:
+        return x.transpose(0, 1).reshape(x.shape[1], -1) + 1, x[:, 1:, :2].exp(), x[1] * 2, x[:, -1], x.flatten(0, 1)
+
+    calls_of_one = [(randn(a, b, 4),) for a, b in ((3, 4), (6, 6), (2, 3), (6, 3), (3, 4))]
+    both = (({0: Dim("a", min=2, max=6), 1: Dim("b", min=3, max=6)},),)
+    export_case("programs/dynamic-views", Function(viewed), *calls_of_one, dynamic_shapes=both)
+
+    sized = Function(lambda x, n: x[:n] * n)
+    symbolic = ((None, Dim.DYNAMIC(min=2, max=6)),)
+    export_case("programs/symbolic-scalar", sized, *[(randn(8), n) for n in (3, 6, 2)], dynamic_shapes=symbolic)
+
+    listed = Function(lambda x, sizes, factor: x.view(sizes) * factor)
+    export_case("programs/fixed-scalars", listed, (randn(6), [2, 3], 0.5))
+    program = lower(listed, (randn(6), [2, 3], 0.5), "portable").program
+    wrong = [Call((randn(6), [2, 3], 0.25), ())]
+    write_case("programs/fixed-scalar-differs", program, wrong, error="0.5, which was fixed at export")
+
+    program = lower(Function(viewed), calls_of_one[0], "portable", both).program
+    past = [Call((randn(7, 6, 4),), ())]
+    write_case("programs/past-the-bound", program, past, error="at most [6, 6, 4], got [7, 6, 4]")
+
+
+def weights() -> None:
+    model, x = nn.Sequential(nn.Linear(4, 5), nn.Tanh(), nn.Linear(5, 2)), randn(3, 4)
+    apart = ExecutorchBackendConfig(external_constants=lambda node: "first" if "0_" in node.name else "second")
+    export_case("programs/two-data-files", model, (x,), config=apart)
+
+    @torch.library.custom_op("fixture::blur", mutates_args=())
+    def blur(x: Tensor) -> Tensor:
+        return x.clone()
+
+    blur.register_fake(torch.empty_like)
+    library = torch.library.Library("fixture", "FRAGMENT")
+    library.define("blur.out(Tensor x, *, Tensor(a!) out) -> Tensor(a!)")
+
+    class Blurred(nn.Linear):
+        def forward(self, x: Tensor) -> Tensor:
+            return blur(super().forward(x))
+
+    program = lower(Blurred(4, 2), (x,), "portable", None, ExecutorchBackendConfig(external_constants=True)).program
+    expected = "missing operators: fixture::blur.out; missing data (give the .ptd files that hold it, with --data): w"
+    write_case("programs/all-that-is-missing", program.buffer, [Call((x,), ())], error=expected)
+
+
+GROUPS = [conds, loops, state, methods, shapes, weights]
+
+if __name__ == "__main__":
+    for group in GROUPS:
+        if not sys.argv[1:] or group.__name__ in sys.argv[1:]:
+            torch.manual_seed(0)
+            with torch.no_grad():
+                group()
