@@ -152,9 +152,10 @@ static void lose(etd_worker *worker, etd_status status) {
 
 static void on_socket(uv_poll_t *poll, int result, int events) {
     etd_worker *worker = poll->data;
-    etd_status status = result < 0 ? ETD_E_REOPEN : events & UV_READABLE ? read_reports(worker) : ETD_OK;
-    if (status != ETD_OK)
-        lose(worker, status);
+    /* A socket that has failed may still hold the worker's last words. */
+    etd_status status = result < 0 || (events & UV_READABLE) ? read_reports(worker) : ETD_OK;
+    if (status != ETD_OK || result < 0)
+        lose(worker, status == ETD_OK ? ETD_E_REOPEN : status);
     else if (events & UV_WRITABLE)
         etd_worker_flush(worker);
 }

@@ -21,10 +21,13 @@ typedef struct loop {
     bool stopping;
 } loop;
 
+static atomic_uint sessions_closing;
+
 static void *close_and_free(void *data) {
     etd_session *session = data;
     etd_channel_close(&session->channel);
     free(session);
+    sessions_closing--;
     return NULL;
 }
 
@@ -39,6 +42,7 @@ static void end_session(loop *l, etd_session *session) {
     epoll_ctl(l->epoll, EPOLL_CTL_DEL, session->channel.fd, NULL);
     /* When stopping, the socket stays up, so that the daemon can tell the client why. */
     pthread_t closer;
+    sessions_closing++;
     if (!l->stopping && !etd_channel_hang_up(&session->channel) &&
         !pthread_create(&closer, NULL, close_and_free, session))
         pthread_detach(closer);
@@ -257,6 +261,8 @@ static void finish(loop *l) {
             continue;
         end_session(l, session);
     }
+    for (int waited_ms = 0; sessions_closing && waited_ms < 1000; waited_ms++)
+        poll(NULL, 0, 1);
 }
 
 etd_status etd_serve(etd_service *service, etd_error *err) {
