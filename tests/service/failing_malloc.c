@@ -15,11 +15,19 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define CALLER __builtin_return_address(0)
-/* The C library's version of the function, or a sanitizer's. */
-#define NEXT(name)                 \
-    static __typeof__(name) *next; \
-    if (!next)                     \
-    next = (__typeof__(name) *)dlsym(RTLD_NEXT, #name)
+#define REPLACED(X) X(malloc) X(calloc) X(aligned_alloc) X(strdup) X(realloc) X(free) X(mmap64)
+
+/* The C library's versions, or a sanitizer's. */
+#define DECLARE(name) static __typeof__(name) *next_##name;
+REPLACED(DECLARE)
+
+/* All at the first call: a later dlsym() could itself call free(), for the text of an earlier error. */
+static void find_next(void) {
+    if (next_mmap64)
+        return;
+#define FIND(name) next_##name = (__typeof__(name) *)dlsym(RTLD_NEXT, #name);
+    REPLACED(FIND)
+}
 
 static struct {
     _Atomic int64_t countdown; /* the allocation that takes this to 0 fails */
@@ -79,47 +87,47 @@ static void forget(const void *block) {
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's names are reserved */
 EXPORT void *malloc(size_t size) {
-    NEXT(malloc);
+    find_next();
     bool ours = is_ours(CALLER);
-    return fails(ours) ? NULL : remember(ours, next(size));
+    return fails(ours) ? NULL : remember(ours, next_malloc(size));
 }
 
 EXPORT void *calloc(size_t count, size_t size) {
-    NEXT(calloc);
+    find_next();
     bool ours = is_ours(CALLER);
-    return fails(ours) ? NULL : remember(ours, next(count, size));
+    return fails(ours) ? NULL : remember(ours, next_calloc(count, size));
 }
 
 EXPORT void *aligned_alloc(size_t alignment, size_t size) {
-    NEXT(aligned_alloc);
+    find_next();
     bool ours = is_ours(CALLER);
-    return fails(ours) ? NULL : remember(ours, next(alignment, size));
+    return fails(ours) ? NULL : remember(ours, next_aligned_alloc(alignment, size));
 }
 
 EXPORT char *strdup(const char *text) {
-    NEXT(strdup);
+    find_next();
     bool ours = is_ours(CALLER);
-    return fails(ours) ? NULL : remember(ours, next(text));
+    return fails(ours) ? NULL : remember(ours, next_strdup(text));
 }
 
 EXPORT void *realloc(void *block, size_t size) {
-    NEXT(realloc);
+    find_next();
     bool ours = is_ours(CALLER);
     if (fails(ours))
         return NULL;
     forget(block);
-    return remember(ours, next(block, size));
+    return remember(ours, next_realloc(block, size));
 }
 
 EXPORT void free(void *block) {
-    NEXT(free);
+    find_next();
     forget(block);
-    next(block);
+    next_free(block);
 }
 
 /* Mappings fail too, but are not counted, since they may be unmapped in parts. */
 EXPORT void *mmap64(void *address, size_t size, int protection, int flags, int fd, off64_t offset) {
-    NEXT(mmap64);
-    return fails(is_ours(CALLER)) ? MAP_FAILED : next(address, size, protection, flags, fd, offset);
+    find_next();
+    return fails(is_ours(CALLER)) ? MAP_FAILED : next_mmap64(address, size, protection, flags, fd, offset);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -45,10 +45,12 @@ void *rig_share(size_t size) {
 }
 
 static void launch(rig *r) {
-    /* As in tests/e2e/harness.py, ETD_BUILD may name a tree of wrappers that run under an emulator. */
-    char program[4096];
+    /* A whole path in ETD_BUILD names another build to try. scripts/test-aarch64 makes the emulated one. */
     const char *build = getenv("ETD_BUILD");
-    (void)snprintf(program, sizeof program, "%s/daemon/etd", build && *build == '/' ? build : BUILD);
+    if (!build || *build != '/')
+        build = access(BUILD "/emulated", F_OK) ? BUILD : BUILD "/emulated";
+    char program[4096];
+    (void)snprintf(program, sizeof program, "%s/daemon/etd", build);
     if (!(r->pid = rig_fork())) {
         if (!chdir(r->folder))
             execl(program, program, "--socket", r->socket, "--config", "etd.json", NULL);
