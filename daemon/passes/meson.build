@@ -18,6 +18,7 @@ pass_sources = files(
   'recognise_attention.c',
   'recognise_products.c',
   'recognise_rope.c',
+  'reorder_channels.c',
   'sink_permutes.c',
   'swap_reshapes.c',
   'to_activation.c',

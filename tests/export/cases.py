@@ -15,7 +15,7 @@ A case runs as it is, with --no-optimise, and with --backend cpu under each inst
 import copy
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +33,17 @@ class Call(NamedTuple):
     inputs: Sequence[Any]
     outputs: Any  # a value, or any nesting of them
     method: str = "forward"
+
+
+class Function(torch.nn.Module):
+    """A function as a module, for export."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Any) -> Any:
+        return self.function(*inputs)
 
 
 def _array(value: Any) -> np.ndarray:

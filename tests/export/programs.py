@@ -1,11 +1,10 @@
 """Fixtures for what a program can be: control flow, state, methods, dynamic shapes, separate weights, refusals."""
 
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from cases import Call, export_case, write_case
+from cases import Call, Function, export_case, write_case
 from executorch.exir import EdgeCompileConfig, ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
@@ -14,15 +13,6 @@ from torch import Tensor, nn, randn
 from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
 from torch.export import Dim, export
-
-
-class Function(nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs: Any) -> Any:
-        return self.function(*inputs)
 
 
 def edge(methods: Any, **options: Any) -> Any:
