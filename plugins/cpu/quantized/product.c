@@ -113,8 +113,7 @@ static int choose_winograd_tile(const etd_node *node, const qproduct *p) {
     /* With fewer tiles, reading the larger weights takes longer than the multiplications that they save. */
     enum { FEWEST_CHANNELS = 16, MOST_CHANNELS = 1 << 16, FEWEST_TILES = 24 };
     if (p->kernel[0] != 3 || p->kernel[1] != 3 || p->stride[0] * p->stride[1] != 1 || p->groups != 1 ||
-        p->group_inputs < FEWEST_CHANNELS || p->group_inputs > MOST_CHANNELS ||
-        p->group_outputs < FEWEST_CHANNELS)
+        p->group_inputs < FEWEST_CHANNELS || p->group_inputs > MOST_CHANNELS)
         return 0;
     int best = 0;
     double least = 0.75 * (double)p->images; /* transforms cost about the rest */
@@ -168,7 +167,9 @@ static etd_claim claim_product(const cpu_call *call, etd_error *why) {
         etd_error_set(why, ETD_E_UNSUPPORTED, "its weight is empty, or has zero points or unusual groups");
         return ETD_DECLINE;
     }
-    bool ahead = call->isa >= CPU_ISA_AVX2 && (suits_nibbles(&p) || !machine_has_byte_dots());
+    enum { NARROW_GROUP = 8 }; /* of outputs: it would leave most of a panel idle */
+    bool narrow = p.groups > 1 && p.group_outputs <= NARROW_GROUP && !suits_depthwise(&p);
+    bool ahead = call->isa >= CPU_ISA_AVX2 && !narrow && (suits_nibbles(&p) || !machine_has_byte_dots());
     return ahead ? ETD_CLAIM_FASTEST : ETD_CLAIM_ABLE;
 }
 

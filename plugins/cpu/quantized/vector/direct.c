@@ -249,7 +249,8 @@ static void run(void *context, size_t index, size_t thread) {
                         .channel = group * p->group_outputs + first,
                         .channels = ETD_MIN(count * PANEL, p->group_outputs - first)};
         /* The tiles share out the fetching of the next batch. */
-        job.ahead = (lookahead){(uintptr_t)(job.weights + count * panel_bytes),
+        int64_t unused = live_stretches(p, &windows->taps[0]).first * PANEL;
+        job.ahead = (lookahead){(uintptr_t)(job.weights + count * panel_bytes) + (uintptr_t)unused,
                                 panel + count < task.end_panel ? etd_blocks_along(2 * PANEL, tiles) : 0};
         for (int64_t row = 0; row < task.rows; row += TILE_ROWS) {
             job.rows = windows->rows + row * pitch;
