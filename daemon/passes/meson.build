@@ -5,6 +5,7 @@ pass_sources = files(
   'fuse_epilogue.c',
   'fuse_padding.c',
   'fuse_scaling.c',
+  'lower_llama.c',
   'match.c',
   'merge_repeats.c',
   'merge_siblings.c',

@@ -47,3 +47,37 @@ etd_status etd_shape_custom_sdpa(const etd_node *node, etd_error *err) {
     out->shape[3] = etd_arg_tensor(node, 2)->shape[3];
     return ETD_OK;
 }
+
+etd_status etd_shape_delta_rule(const etd_node *node, etd_error *err) {
+    const etd_tensor *query = etd_arg_tensor(node, 0), *key = etd_arg_tensor(node, 1),
+                     *value = etd_arg_tensor(node, 2);
+    ETD_TRY(check_rank(query, "the query", 4, err));
+    ETD_TRY(check_rank(key, "the key", 4, err));
+    ETD_TRY(check_rank(value, "the value", 4, err));
+    int64_t batch = key->shape[0], heads = key->shape[1], tokens = key->shape[2], size = key->shape[3];
+    const etd_tensor expected[] = {
+        {.rank = 4, .shape = {batch, heads ? query->shape[1] / heads * heads : -1, tokens, size}},
+        *key,
+        {.rank = 4, .shape = {batch, heads, tokens, value->shape[3]}},
+        {.rank = etd_arg_tensor(node, 3)->rank == 3 ? 3 : 4, .shape = {batch, heads, tokens, size}},
+        {.rank = 3, .shape = {batch, heads, tokens}},
+        {.rank = 4, .shape = {batch, heads, size, value->shape[3]}},
+    };
+    for (size_t i = 0; i < ETD_COUNT(expected); i++) {
+        if (!etd_same_shape(etd_arg_tensor(node, i), &expected[i]))
+            return etd_fail(err, ETD_E_RANGE, "argument %zu of shape %s does not fit the key of shape %s", i,
+                            ETD_SHAPE(etd_arg_tensor(node, i)), ETD_SHAPE(key));
+    }
+    etd_copy_shape(etd_out_tensor(node, 0), query);
+    etd_out_tensor(node, 0)->shape[3] = value->shape[3];
+    etd_copy_shape(etd_out_tensor(node, 1), etd_arg_tensor(node, 5));
+    return ETD_OK;
+}
+
+etd_status etd_shape_hadamard(const etd_node *node, etd_error *err) {
+    int64_t size = etd_last_size(etd_arg_tensor(node, 0)), part = size % 28 ? size : size / 28;
+    if (part & (part - 1))
+        return etd_fail(err, ETD_E_RANGE, "%" PRId64 " is neither a power of two nor 28 times one", size);
+    etd_copy_shape(etd_out_tensor(node, 0), etd_arg_tensor(node, 0));
+    return ETD_OK;
+}

@@ -268,7 +268,7 @@ static void run_task(void *context, size_t task, size_t thread) {
             }
             pass.upcoming = panel_data(w, next_slice, next_panel);
             pass.upcoming_floats = next_panel < w->panels ? panel_floats(w, next_slice) : 0;
-            pass.a_advance = (next_slice - slice) * w->slice;
+            pass.cold_a = panel == first || !within;
             gemm_run(&pass, tiles, count);
         }
     }

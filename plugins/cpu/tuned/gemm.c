@@ -1,52 +1,43 @@
 #include "cpu/tuned/gemm.h"
 
-/* Walks through the upcoming weights, a few lines for each stretch of the product. */
+#include "cpu/tuned/tile.h"
+
+/* The product goes in stretches, and before each a few lines are fetched into the cache. */
 typedef struct prefetcher {
-    const float *next, *end;
-    int64_t burst;
+    const float *next, *end; /* of the upcoming weights */
+    int64_t stretch, burst;
 } prefetcher;
 
-/* One row of B times one column of A. */
-SIMD_INLINE void multiply_once(int rows, int vectors, vf *sums, const float *const *a, int64_t k,
-                               const float *b) {
-    vf weights[GEMM_VECTORS];
-    SIMD_UNROLL
-    for (int v = 0; v < vectors; v++)
-        weights[v] = vf_load(b + v * SIMD_LANES);
-    SIMD_UNROLL
-    for (int r = 0; r < rows; r++) {
-        vf x = vf_all(a[r][k]);
-        SIMD_UNROLL
-        for (int v = 0; v < vectors; v++)
-            sums[r * vectors + v] = vf_fma(x, weights[v], sums[r * vectors + v]);
-    }
-}
-
+/* `a_ahead` is how far the next tile's rows are; 0 if they are in the cache. */
 SIMD_INLINE void multiply_tap(int rows, int vectors, vf *sums, const float *const *a, int64_t k,
                               int64_t depth, const float *b, int64_t b_pitch, int64_t a_ahead,
                               prefetcher *fetch) {
-    enum { UNROLLED = 4 };
-    int64_t end = k + depth;
-    while (end - k >= UNROLLED) {
-        SIMD_UNROLL
-        for (int r = 0; r < rows; r++)
-            __builtin_prefetch(a[r] + k + a_ahead);
+    int64_t end = k + depth, whole = k + (depth & -TILE_STEPS);
+    while (k < whole) {
+        if (a_ahead) {
+            SIMD_UNROLL
+            for (int r = 0; r < rows; r++)
+                __builtin_prefetch(a[r] + k + a_ahead);
+        }
         const float *line = fetch->next;
-        for (const float *stop = ETD_MIN(line + fetch->burst, fetch->end); line < stop; line += LINE_FLOATS)
-            __builtin_prefetch(line, 0, 2);
-        fetch->next = line;
-        int64_t stop = ETD_MIN(k + LINE_FLOATS, end - UNROLLED + 1);
+        if (line < fetch->end) {
+            fetch->next += fetch->burst;
+            do
+                __builtin_prefetch(line, 0, 2);
+            while ((line += LINE_FLOATS) < fetch->next);
+        }
+        int64_t stop = ETD_MIN(k + fetch->stretch, whole);
         SIMD_NO_UNROLL
         do {
             SIMD_UNROLL
-            for (int i = 0; i < UNROLLED; i++, b += b_pitch)
-                multiply_once(rows, vectors, sums, a, k + i, b);
-            k += UNROLLED;
+            for (int i = 0; i < TILE_STEPS; i++, b += b_pitch)
+                tile_step(rows, vectors, sums, a, k + i, b);
+            k += TILE_STEPS;
         } while (k < stop);
     }
     SIMD_NO_UNROLL
     for (; k < end; k++, b += b_pitch)
-        multiply_once(rows, vectors, sums, a, k, b);
+        tile_step(rows, vectors, sums, a, k, b);
 }
 
 /* The end of a tile that has too few columns, or an activation that needs a call. */
@@ -148,32 +139,35 @@ typedef void tile_kernel(const gemm_pass *pass, const gemm_tile *tile, int64_t a
     }
 #define KERNELS(rows) KERNEL(narrow, rows, GEMM_VECTORS / 2) KERNEL(wide, rows, GEMM_VECTORS)
 #define KERNEL_ROW(rows) [rows] = {narrow_##rows, wide_##rows},
-#if SIMD_LANES == 16
-#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
-#else
-#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
-#endif
 
-EACH_HEIGHT(KERNELS)
+EACH_TILE_HEIGHT(KERNELS)
 
-static tile_kernel *const kernels[GEMM_ROWS + 1][2] = {EACH_HEIGHT(KERNEL_ROW)};
+static tile_kernel *const kernels[GEMM_ROWS + 1][2] = {EACH_TILE_HEIGHT(KERNEL_ROW)};
+
+static const int64_t LONG_STRETCH = 64;
+
+static prefetcher plan_prefetch(const gemm_pass *pass, const gemm_tile *tiles, int64_t count) {
+    prefetcher fetch = {pass->b, pass->b, pass->cold_a || count < 8 ? LINE_FLOATS : LONG_STRETCH};
+    if (!pass->upcoming_floats)
+        return fetch;
+    int64_t steps = 1;
+    for (int64_t i = 0; i < count; i++)
+        steps += tiles[i].taps_y * tiles[i].taps_x * pass->depth;
+    int64_t burst = pass->upcoming_floats * ETD_MIN(fetch.stretch, pass->depth) / steps;
+    fetch.burst = round_up(ETD_MIN(burst + 1, LINE_FLOATS * GEMM_COLUMNS), LINE_FLOATS);
+    fetch.next = pass->upcoming;
+    fetch.end = pass->upcoming + pass->upcoming_floats;
+    return fetch;
+}
 
 void gemm_run(const gemm_pass *pass, const gemm_tile *tiles, int64_t count) {
-    prefetcher fetch = {pass->b, pass->b, 0};
-    if (pass->upcoming_floats) {
-        int64_t stretches = 1;
-        for (int64_t i = 0; i < count; i++)
-            stretches += tiles[i].taps_y * tiles[i].taps_x * pass->depth / LINE_FLOATS;
-        int64_t burst = pass->upcoming_floats / ETD_MAX(stretches - 1, 1);
-        fetch = (prefetcher){pass->upcoming, pass->upcoming + pass->upcoming_floats,
-                             ETD_MIN(burst, LINE_FLOATS * GEMM_COLUMNS)};
-    }
+    prefetcher fetch = plan_prefetch(pass, tiles, count);
     if (pass->bias)
         __builtin_prefetch(pass->bias);
     bool wide = pass->columns > GEMM_COLUMNS / 2;
     for (int64_t i = 0; i < count; i++) {
-        int64_t next = i + 1 < count ? tiles[i + 1].a[0] : tiles[0].a[0] + pass->a_advance;
-        kernels[tiles[i].rows][wide](pass, &tiles[i], next - tiles[i].a[0], &fetch);
+        int64_t ahead = pass->cold_a && i + 1 < count ? tiles[i + 1].a[0] - tiles[i].a[0] : 0;
+        kernels[tiles[i].rows][wide](pass, &tiles[i], ahead, &fetch);
     }
 }
 

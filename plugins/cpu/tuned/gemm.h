@@ -36,9 +36,10 @@ typedef struct gemm_pass {
     int64_t columns; /* any above GEMM_COLUMNS are left alone */
     activation act;
 
-    /* What to fetch into the cache meanwhile: the next pass's weights, and how far its A is from this one. */
+    /* What to fetch into the cache meanwhile: the next pass's weights, and A if no pass has just read it. */
     const float *upcoming;
-    int64_t upcoming_floats, a_advance;
+    int64_t upcoming_floats;
+    bool cold_a;
 } gemm_pass;
 
 #define gemm_run SIMD_NAME(tuned_gemm_run)

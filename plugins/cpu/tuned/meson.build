@@ -2,10 +2,12 @@ tuned_vector_sources = files(
   'activation.c',
   'attention.c',
   'conv.c',
+  'delta_rule.c',
   'depthwise.c',
   'direct.c',
   'elementwise.c',
   'gemm.c',
+  'hadamard.c',
   'matmul.c',
   'mean.c',
   'norm.c',
@@ -16,8 +18,9 @@ tuned_vector_sources = files(
   'softmax.c',
   'winograd.c',
   'winograd_forms.c',
+  'winograd_multiply.c',
 )
-tuned_table = static_library('tuned', 'table.c', 'widen.c', pic: true, dependencies: plugin_api)
+tuned_table = static_library('tuned', 'cache.c', 'table.c', 'widen.c', pic: true, dependencies: plugin_api)
 cpu_libraries += tuned_table
 
 tuned_sets = {}

@@ -8,7 +8,7 @@ typedef struct strip {
     int64_t column_stride, columns;
     vf scale;
     float *to;
-    int64_t taps, tap_floats;
+    int64_t taps, tap_floats, input_floats;
 } strip;
 
 /* For rows that are neighbours in memory, as in [O, I] and OIHW. */
@@ -31,7 +31,7 @@ static void pack_transposing(const strip *s, int64_t rows) {
             vf_store(input + tap * s->tap_floats, (vf)(used & (vi)(block[lane] * s->scale)));
             if (++tap == s->taps) {
                 tap = 0;
-                input += GEMM_COLUMNS;
+                input += s->input_floats;
             }
         }
     }
@@ -41,14 +41,14 @@ static void pack_transposing(const strip *s, int64_t rows) {
 static void pack_rows(const strip *s, int64_t rows, int64_t row_stride) {
     if (s->column_stride == 1) {
         for (int64_t row = 0; row < rows; row++)
-            vf_store(s->to + row * GEMM_COLUMNS,
+            vf_store(s->to + row * s->input_floats,
                      vf_load_first(s->from + row * row_stride, s->columns, 0) * s->scale);
     } else if (row_stride == 1) {
         pack_transposing(s, rows);
     } else {
         for (int64_t row = 0; row < rows; row++) {
             for (int lane = 0; lane < SIMD_LANES; lane++)
-                s->to[row * GEMM_COLUMNS + lane] =
+                s->to[row * s->input_floats + lane] =
                     lane < s->columns ? s->from[row * row_stride + lane * s->column_stride] * s->scale[lane]
                                       : 0;
         }
@@ -56,8 +56,8 @@ static void pack_rows(const strip *s, int64_t rows, int64_t row_stride) {
 }
 
 /* `w` begins at the panel's first output and input. */
-static void pack_panel(const weight_view *w, float *to) {
-    int64_t taps = w->taps_y * w->taps_x, tap_floats = w->inputs * GEMM_COLUMNS;
+static void pack_panel(const weight_view *w, bool by_input, float *to) {
+    int64_t taps = w->taps_y * w->taps_x, tap_floats = (by_input ? 1 : w->inputs) * GEMM_COLUMNS;
     bool taps_innermost = taps > 1 && w->input_stride == taps && (w->taps_x == 1 || w->x_stride == 1) &&
                           (w->taps_y == 1 || w->y_stride == w->taps_x);
     for (int64_t column = 0; column < GEMM_COLUMNS; column += SIMD_LANES) {
@@ -69,8 +69,8 @@ static void pack_panel(const weight_view *w, float *to) {
         const float *from = w->data + column * w->output_stride;
         int64_t columns = w->outputs - column;
         vf scale = w->scale ? vf_load_first(w->scale + column, columns, 0) : vf_all(1);
-        strip s = {from,        w->output_stride,          columns,   scale,
-                   to + column, taps_innermost ? taps : 1, tap_floats};
+        strip s = {from,        w->output_stride,          columns,    scale,
+                   to + column, taps_innermost ? taps : 1, tap_floats, (by_input ? taps : 1) * GEMM_COLUMNS};
         if (taps_innermost)
             pack_transposing(&s, taps * w->inputs);
         for (int64_t tap = 0; !taps_innermost && tap < taps; tap++, s.to += tap_floats) {
@@ -89,7 +89,7 @@ void pack_matrix(const float *from, int64_t row_stride, int64_t column_stride, i
                      .taps_x = 1,
                      .output_stride = column_stride,
                      .input_stride = row_stride};
-    pack_panel(&w, to);
+    pack_panel(&w, false, to);
 }
 
 packed_weights plan_packing(const weight_view *weights, int64_t deepest) {
@@ -122,7 +122,7 @@ static void pack_panels(const void *context, int64_t first, int64_t end, size_t 
             w.scale += group * w.outputs + output;
         w.outputs -= output;
         w.inputs = slice_depth(packed, slice);
-        pack_panel(&w, panel_data(packed, slice, panel));
+        pack_panel(&w, packed->by_input, panel_data(packed, slice, panel));
     }
 }
 

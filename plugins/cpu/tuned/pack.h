@@ -19,6 +19,7 @@ typedef struct packed_weights {
     float *data;
     int64_t inputs, taps, slice, slices;
     int64_t group_panels, panels; /* in a group, and in all */
+    bool by_input;                /* a panel is instead [input][tap][GEMM_COLUMNS] */
 } packed_weights;
 
 static inline int64_t slice_depth(const packed_weights *p, int64_t slice) {

@@ -29,11 +29,16 @@ static bool has_half(const etd_node *node) {
     return found;
 }
 
-/* Tensors in a list are not widened. */
-static bool takes(etd_value *arg, etd_error *why) {
+static bool nothing_to_do(const etd_node *node) {
+    return !etd_numel(etd_out_tensor(node, 0)) && !etd_numel(etd_out_tensor(node, node->n_outs - 1));
+}
+
+/* Tensors in a list are not widened, nor those of a node with two results. */
+static bool takes(const etd_node *node, etd_value *arg, etd_error *why) {
+    bool widened = is_half_tensor(arg) && node->n_outs == 1;
     for (size_t i = 0; i < etd_leaf_count(arg); i++) {
         const etd_value *v = etd_leaf(arg, i);
-        if (etd_is_tensor(v) && v->tensor.dtype != ETD_FLOAT32 && !is_half_tensor(arg)) {
+        if (etd_is_tensor(v) && v->tensor.dtype != ETD_FLOAT32 && !widened) {
             etd_error_set(why, ETD_E_UNSUPPORTED, "it has a tensor of %s", etd_dtype_name(v->tensor.dtype));
             return false;
         }
@@ -47,11 +52,13 @@ static etd_claim claim(const cpu_call *call, etd_error *why) {
     for (size_t i = 0; i < node->n_args; i++) {
         const etd_tensor *t = etd_arg_tensor(node, i);
         bool bool_mask = row == &attention_row && i == ETD_ATTENTION_MASK && t && t->dtype == ETD_BOOL;
-        if (!bool_mask && !takes(node->args[i], why))
+        if (!bool_mask && !takes(node, node->args[i], why))
             return ETD_DECLINE;
     }
-    if (!takes(node->outs[0], why))
-        return ETD_DECLINE;
+    for (size_t i = 0; i < node->n_outs; i++) {
+        if (!takes(node, node->outs[i], why))
+            return ETD_DECLINE;
+    }
     int first, end;
     if (row == &mean_row && (etd_is_dynamic(node->args[1]) || !mean_axes(node, &first, &end))) {
         etd_error_set(why, ETD_E_UNSUPPORTED, "its axes are not neighbours");
@@ -86,7 +93,7 @@ static etd_status prepare(cpu_call *call, etd_error *err) {
 
 static etd_status reshape(cpu_call *call, etd_error *err) {
     tuned_state *s = call->state;
-    if (!etd_numel(etd_out_tensor(call->node, 0)))
+    if (nothing_to_do(call->node))
         return ETD_OK;
     s->widened_bytes = s->widened ? widened_reshape(s->widened) : 0;
     if (s->op->reshape)
@@ -98,7 +105,7 @@ static etd_status reshape(cpu_call *call, etd_error *err) {
 static etd_status run(cpu_call *call, etd_error *err) {
     (void)err;
     tuned_state *s = call->state;
-    if (!etd_numel(etd_out_tensor(call->node, 0)))
+    if (nothing_to_do(call->node))
         return ETD_OK;
     s->call.scratch = (char *)call->scratch + s->widened_bytes;
     if (s->widened)

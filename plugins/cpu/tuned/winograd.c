@@ -8,13 +8,13 @@
 
 #include "cpu/tuned/conv.h"
 #include "cpu/tuned/parallel.h"
+#include "cpu/tuned/tile.h"
 #include "cpu/tuned/winograd.h"
 
 enum { MOST_BLOCK_TILES = 96 };
 static const int64_t MOST_KEPT_FLOATS = 300000;
 static const int64_t KEPT_BLOCK_TILES = 24;
 static const int64_t FLY_BLOCK_TILES = 72;
-static const int64_t FLY_SLICE = 64;
 
 /* A dilated axis is `dilation` interleaved plain ones, so neighbouring tiles begin one output apart. */
 typedef struct tiled_axis {
@@ -35,7 +35,6 @@ typedef struct winograd_plan {
     /* A task takes a block of tiles through a range of panels. With one range it transforms its own input;
      * with several, all blocks' inputs are transformed beforehand. */
     int64_t blocks, ranges;
-    int64_t slice_pitch;            /* of a tile, in the transformed input */
     int64_t input_pitch, sum_pitch; /* from one product to the next */
     int64_t block_floats, thread_floats;
 } winograd_plan;
@@ -71,8 +70,7 @@ static bool form_fits(const winograd_form *form, const conv_problem *p) {
 
 static double form_cost(winograd_plan *plan, const conv_problem *p) {
     plan_tiles(plan, p);
-    double inputs = (double)p->weights.inputs,
-           outputs = (double)round_up(p->weights.outputs, GEMM_COLUMNS / 2);
+    double inputs = (double)p->weights.inputs, outputs = (double)round_up(p->weights.outputs, GEMM_COLUMNS);
     double tiles = (double)plan->tiles, weights = (double)plan->products * inputs * outputs;
     plan->keep = weights <= MOST_KEPT_FLOATS && plan->tiles > MOST_BLOCK_TILES;
     double multiplying = weights * ETD_MAX(tiles, 4) / GEMM_RATE * 1.05;
@@ -120,7 +118,8 @@ static int64_t kept_offset(const winograd_plan *plan, int64_t slice, int64_t pan
 static size_t plan_weights(void *state, const conv_problem *p) {
     winograd_plan *plan = state;
     choose_form(plan, p);
-    plan->taps = plan_packing(&p->weights, plan->keep ? 256 : FLY_SLICE);
+    plan->taps = plan_packing(&p->weights, WINOGRAD_SLICE);
+    plan->taps.by_input = true;
     return plan->keep ? float_bytes(kept_offset(plan, 0, plan->taps.panels), 1) : packed_bytes(&plan->taps);
 }
 
@@ -138,8 +137,7 @@ static etd_status pack(void *state, const conv_problem *p, float *memory, etd_er
         for (int64_t slice = 0; slice < taps->slices; slice++) {
             for (int row = 0; row < plan->y.points;
                  row++, memory += plan->x.points * product_floats(plan, slice))
-                plan->form->weights(panel_data(taps, slice, panel), slice_depth(taps, slice) * GEMM_COLUMNS,
-                                    row, memory);
+                plan->form->weights(panel_data(taps, slice, panel), slice_depth(taps, slice), row, memory);
         }
     }
     free(taps->data);
@@ -175,8 +173,7 @@ static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_by
         plan->ranges = plan->taps.panels;
 
     int64_t block_tiles = block_start(plan, 1);
-    plan->slice_pitch = round_up(plan->taps.slice, LINE_FLOATS);
-    plan->input_pitch = (block_tiles * plan->slice_pitch) | WINOGRAD_SKEW;
+    plan->input_pitch = (block_tiles * WINOGRAD_SLICE) | WINOGRAD_SKEW;
     plan->sum_pitch = round_up(block_tiles * GEMM_COLUMNS, LINE_FLOATS) | WINOGRAD_SKEW;
     plan->block_floats = plan->taps.slices * plan->products * plan->input_pitch;
     plan->thread_floats =
@@ -231,44 +228,39 @@ static void transform_shared(const void *context, int64_t first, int64_t end, si
             block++;
         transform_tile(job, tile,
                        job->inputs + block * plan->block_floats +
-                           (tile - block_start(plan, block)) * plan->slice_pitch);
+                           (tile - block_start(plan, block)) * WINOGRAD_SLICE);
     }
 }
 
 /* All products of a block, for one panel. */
-static void multiply_panel(const winograd_plan *plan, const gemm_tile *tiles, int64_t count,
-                           const float *input, int64_t panel, int64_t columns, float *sums) {
+static void multiply_panel(const winograd_plan *plan, int64_t tiles, const float *input, int64_t panel,
+                           float *sums) {
     const packed_weights *taps = &plan->taps;
     float *fresh = sums + plan->products * plan->sum_pitch;
-    gemm_pass pass = {.a = input,
-                      .b_pitch = GEMM_COLUMNS,
-                      .c_pitch = GEMM_COLUMNS,
-                      .addend_pitch = GEMM_COLUMNS,
-                      .columns = round_up(columns, GEMM_COLUMNS / 2),
-                      .a_advance = plan->input_pitch};
+    winograd_product p = {.input = input, .tiles = tiles};
     for (int64_t slice = 0; slice < taps->slices; slice++) {
         int64_t size = product_floats(plan, slice);
         int64_t next_slice = (slice + 1) % taps->slices, next_panel = (panel + !next_slice) % taps->panels;
-        pass.depth = slice_depth(taps, slice);
-        pass.c = sums;
-        if (plan->kept) {
-            pass.upcoming = plan->kept + kept_offset(plan, slice, panel);
-            pass.upcoming_floats = size;
-        } else {
-            pass.upcoming = panel_data(taps, next_slice, next_panel);
-            pass.upcoming_floats = round_up(panel_floats(taps, next_slice) / plan->products, LINE_FLOATS);
-        }
+        p.depth = slice_depth(taps, slice);
+        p.sums = sums;
+        p.accumulate = slice;
+        int64_t rounds = divide_up(tiles, GEMM_ROWS) * ETD_MAX(p.depth / TILE_STEPS, 1);
+        p.upcoming = plan->kept ? NULL : panel_data(taps, next_slice, next_panel);
+        p.upcoming_step = plan->kept ? divide_up(size, rounds)
+                                     : divide_up(panel_floats(taps, next_slice), rounds * plan->products);
+        const float *weights = plan->kept ? plan->kept + kept_offset(plan, slice, panel) : NULL;
         for (int row = 0; row < plan->y.points; row++) {
-            if (!plan->kept)
-                plan->form->weights(panel_data(taps, slice, panel), pass.depth * GEMM_COLUMNS, row, fresh);
+            if (!plan->kept) {
+                plan->form->weights(panel_data(taps, slice, panel), p.depth, row, fresh);
+                weights = fresh;
+            }
             for (int64_t point = 0; point < plan->x.points; point++) {
-                pass.b = plan->kept ? pass.upcoming : fresh + point * size;
-                pass.addend = slice ? pass.c : NULL;
-                pass.upcoming += plan->kept ? size : 0;
-                gemm_run(&pass, tiles, count);
-                pass.upcoming += plan->kept ? 0 : pass.upcoming_floats;
-                pass.a += plan->input_pitch;
-                pass.c += plan->sum_pitch;
+                p.weights = weights;
+                weights += size;
+                p.upcoming = plan->kept ? weights : p.upcoming;
+                winograd_multiply(&p);
+                p.input += plan->input_pitch;
+                p.sums += plan->sum_pitch;
             }
         }
     }
@@ -308,14 +300,12 @@ static void run_task(void *context, size_t task, size_t thread) {
     for (int64_t i = 0; i < count; i++) {
         places[i] = place_of(plan, first + i);
         if (plan->ranges == 1)
-            transform_tile(job, first + i, input + i * plan->slice_pitch);
+            transform_tile(job, first + i, input + i * WINOGRAD_SLICE);
     }
-    gemm_tile tiles[MOST_BLOCK_TILES / GEMM_ROWS];
-    int64_t tile_count = gemm_plain_tiles(tiles, count, plan->slice_pitch);
     for (int64_t panel = share_start(plan->taps.panels, plan->ranges, range);
          panel < share_start(plan->taps.panels, plan->ranges, range + 1); panel++) {
         int64_t column = panel * GEMM_COLUMNS;
-        multiply_panel(plan, tiles, tile_count, input, panel, job->problem->weights.outputs - column, sums);
+        multiply_panel(plan, count, input, panel, sums);
         store_panel(job, places, count, column, sums);
     }
 }

@@ -10,6 +10,8 @@ enum {
     WINOGRAD_MOST_PRODUCTS = 64,
     /* Floats left between the matrices of two products, which would otherwise share their cache sets. */
     WINOGRAD_SKEW = LINE_FLOATS,
+    WINOGRAD_SLICE = 64,                                  /* channels are taken at most so many at a time */
+    WINOGRAD_INPUT_LEAD = 2 * GEMM_ROWS * WINOGRAD_SLICE, /* how far ahead the input is fetched */
 };
 
 /* A tile's outputs in one panel. */
@@ -26,9 +28,9 @@ typedef struct winograd_output {
 typedef struct winograd_form {
     int taps, points;
     bool square;
-    /* Makes row `row` of a panel's products' weights, [point][floats + skew], from its taps, [tap][floats].
-     */
-    void (*weights)(const float *taps, int64_t floats, int row, float *to);
+    /* Makes row `row` of a panel's products' weights, [point][depth * GEMM_COLUMNS + skew], from
+     * its taps, [depth][tap][GEMM_COLUMNS]. */
+    void (*weights)(const float *taps, int64_t depth, int row, float *to);
     /* Transforms channels [first, first + count) of the tile's pixels. Products are `pitch` apart, and whole
      * vectors are written. */
     void (*input)(const float *const *pixels, int64_t first, int64_t count, float *to, int64_t pitch);
@@ -38,5 +40,19 @@ typedef struct winograd_form {
 /* It ends in a row with no taps. */
 #define winograd_forms SIMD_NAME(tuned_winograd_forms)
 extern const winograd_form winograd_forms[];
+
+/* One product of a block of tiles, for a slice of the inputs and a panel of the outputs. */
+typedef struct winograd_product {
+    const float *input;   /* [tiles][WINOGRAD_SLICE] */
+    const float *weights; /* [depth][GEMM_COLUMNS] */
+    float *sums;          /* [tiles][GEMM_COLUMNS] */
+    int64_t tiles, depth;
+    bool accumulate;
+    const float *upcoming; /* weights to fetch meanwhile; it moves on by a step in each round of the kernel */
+    int64_t upcoming_step;
+} winograd_product;
+
+#define winograd_multiply SIMD_NAME(tuned_winograd_multiply)
+void winograd_multiply(winograd_product *p);
 
 #endif

@@ -111,29 +111,34 @@ SIMD_INLINE void transform_output(int pairs, int outputs, const float *products,
 }
 
 /* `mix` has a factor for each of the filter's rows after the first; NULL takes that one alone. */
-SIMD_INLINE void weights_row(int pairs, int taps, const float *from, int64_t floats, const vf *mix,
-                             float *to) {
+SIMD_INLINE void weights_row(int pairs, int taps, bool square, const float *from, int64_t depth,
+                             const vf *mix, float *to) {
     int rows = mix ? taps : 1;
-    for (int64_t i = 0; i < floats; i += SIMD_LANES) {
-        vf g[MOST_TAPS], u[WINOGRAD_MOST_POINTS];
+    for (int64_t k = 0; k < depth;
+         k++, from += (square ? taps : 1) * taps * GEMM_COLUMNS, to += GEMM_COLUMNS) {
         SIMD_UNROLL
-        for (int x = 0; x < taps; x++) {
-            g[x] = vf_load(from + x * floats + i);
+        for (int i = 0; i < GEMM_COLUMNS; i += SIMD_LANES) {
+            vf g[MOST_TAPS], u[WINOGRAD_MOST_POINTS];
             SIMD_UNROLL
-            for (int y = 1; y < rows; y++)
-                g[x] = vf_fma(vf_load(from + (y * taps + x) * floats + i), mix[y], g[x]);
+            for (int x = 0; x < taps; x++) {
+                g[x] = vf_load(from + x * GEMM_COLUMNS + i);
+                SIMD_UNROLL
+                for (int y = 1; y < rows; y++)
+                    g[x] = vf_fma(vf_load(from + (y * taps + x) * GEMM_COLUMNS + i), mix[y], g[x]);
+            }
+            transform_weights(pairs, taps, g, u);
+            SIMD_UNROLL
+            for (int point = 0; point < 2 * pairs + 2; point++)
+                vf_store(to + point * (depth * GEMM_COLUMNS + WINOGRAD_SKEW) + i, u[point]);
         }
-        transform_weights(pairs, taps, g, u);
-        SIMD_UNROLL
-        for (int point = 0; point < 2 * pairs + 2; point++)
-            vf_store(to + point * (floats + WINOGRAD_SKEW) + i, u[point]);
     }
 }
 
-SIMD_INLINE void weights(int pairs, int taps, bool square, const float *from, int64_t floats, int row,
+SIMD_INLINE void weights(int pairs, int taps, bool square, const float *from, int64_t depth, int row,
                          float *to) {
     if (!square || row == 0 || row == 2 * pairs + 1) {
-        weights_row(pairs, taps, from + (row ? (taps - 1) * taps * floats : 0), floats, NULL, to);
+        weights_row(pairs, taps, square, from + (row ? (taps - 1) * taps * GEMM_COLUMNS : 0), depth, NULL,
+                    to);
         return;
     }
     float point = (float)pair_points[pairs][(row - 1) / 2] * (row % 2 ? 1.0F : -1.0F);
@@ -141,7 +146,7 @@ SIMD_INLINE void weights(int pairs, int taps, bool square, const float *from, in
     SIMD_UNROLL
     for (int y = 1; y < taps; y++)
         mix[y] = mix[y - 1] * point;
-    weights_row(pairs, taps, from, floats, mix, to);
+    weights_row(pairs, taps, square, from, depth, mix, to);
 }
 
 SIMD_INLINE void input(int pairs, bool square, const float *const *pixels, int64_t first, int64_t count,
@@ -228,8 +233,8 @@ SIMD_INLINE void output(int pairs, int taps, bool square, const float *products,
     X(f6_7, 5, 7, false)
 
 #define DEFINE(name, pairs, taps, square)                                                         \
-    static void name##_weights(const float *from, int64_t floats, int row, float *to) {           \
-        weights(pairs, taps, square, from, floats, row, to);                                      \
+    static void name##_weights(const float *from, int64_t depth, int row, float *to) {            \
+        weights(pairs, taps, square, from, depth, row, to);                                       \
     }                                                                                             \
     static void name##_input(const float *const *pixels, int64_t first, int64_t count, float *to, \
                              int64_t pitch) {                                                     \

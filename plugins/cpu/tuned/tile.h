@@ -1,0 +1,32 @@
+/* The step that all matrix kernels repeat, on sums that stay in registers. */
+#ifndef ETD_CPU_TUNED_TILE_H
+#define ETD_CPU_TUNED_TILE_H
+
+#include "cpu/tuned/gemm.h"
+
+enum { TILE_STEPS = 4 }; /* in one round of a kernel's loop */
+
+/* X(rows) for each height that a tile may have. */
+#if SIMD_LANES == 16
+#define EACH_TILE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
+#else
+#define EACH_TILE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#endif
+
+/* Adds column k of A times one row of B. */
+SIMD_INLINE void tile_step(int rows, int vectors, vf *sums, const float *const *a, int64_t k,
+                           const float *b) {
+    vf weights[GEMM_VECTORS];
+    SIMD_UNROLL
+    for (int v = 0; v < vectors; v++)
+        weights[v] = vf_load(b + v * SIMD_LANES);
+    SIMD_UNROLL
+    for (int r = 0; r < rows; r++) {
+        vf x = vf_all(a[r][k]);
+        SIMD_UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[r * vectors + v] = vf_accumulate(sums[r * vectors + v], x, weights[v]);
+    }
+}
+
+#endif
