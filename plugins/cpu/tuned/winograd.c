@@ -11,7 +11,8 @@
 #include "cpu/tuned/tile.h"
 #include "cpu/tuned/winograd.h"
 
-enum { MOST_BLOCK_TILES = 96 };
+enum { MOST_BLOCK_TILES = 72, RUNS_IN_A_ROW = 16 };
+static const int64_t CACHED_IMAGE_FLOATS = 500000;
 static const int64_t MOST_KEPT_FLOATS = 300000;
 static const int64_t KEPT_BLOCK_TILES = 24;
 static const int64_t FLY_BLOCK_TILES = 72;
@@ -37,6 +38,7 @@ typedef struct winograd_plan {
     int64_t blocks, ranges;
     int64_t input_pitch, sum_pitch; /* from one product to the next */
     int64_t block_floats, thread_floats;
+    bool fetch_input; /* the next block's, during this one's products */
 } winograd_plan;
 
 static tiled_axis tile_axis(const window_axis *window, int points, int64_t in_step, int64_t out_step) {
@@ -137,7 +139,8 @@ static etd_status pack(void *state, const conv_problem *p, float *memory, etd_er
         for (int64_t slice = 0; slice < taps->slices; slice++) {
             for (int row = 0; row < plan->y.points;
                  row++, memory += plan->x.points * product_floats(plan, slice))
-                plan->form->weights(panel_data(taps, slice, panel), slice_depth(taps, slice), row, memory);
+                plan->form->weights(panel_data(taps, slice, panel), slice_depth(taps, slice), row, memory,
+                                    &(upcoming_weights){memory});
         }
     }
     free(taps->data);
@@ -172,6 +175,8 @@ static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_by
     else
         plan->ranges = plan->taps.panels;
 
+    plan->fetch_input = plan->ranges == 1 && plan->form->square && p->y.dilation == 1 && p->x.dilation == 1 &&
+                        p->batch * p->y.in * p->x.in * p->weights.inputs > CACHED_IMAGE_FLOATS;
     int64_t block_tiles = block_start(plan, 1);
     plan->input_pitch = (block_tiles * WINOGRAD_SLICE) | WINOGRAD_SKEW;
     plan->sum_pitch = round_up(block_tiles * GEMM_COLUMNS, LINE_FLOATS) | WINOGRAD_SKEW;
@@ -233,32 +238,35 @@ static void transform_shared(const void *context, int64_t first, int64_t end, si
 }
 
 /* All products of a block, for one panel. */
-static void multiply_panel(const winograd_plan *plan, int64_t tiles, const float *input, int64_t panel,
-                           float *sums) {
+static void multiply_panel(const winograd_plan *plan, winograd_product p, int64_t panel) {
     const packed_weights *taps = &plan->taps;
-    float *fresh = sums + plan->products * plan->sum_pitch;
-    winograd_product p = {.input = input, .tiles = tiles};
+    float *sums = p.sums, *fresh = sums + plan->products * plan->sum_pitch;
     for (int64_t slice = 0; slice < taps->slices; slice++) {
         int64_t size = product_floats(plan, slice);
-        int64_t next_slice = (slice + 1) % taps->slices, next_panel = (panel + !next_slice) % taps->panels;
         p.depth = slice_depth(taps, slice);
         p.sums = sums;
         p.accumulate = slice;
-        int64_t rounds = divide_up(tiles, GEMM_ROWS) * ETD_MAX(p.depth / TILE_STEPS, 1);
-        p.upcoming = plan->kept ? NULL : panel_data(taps, next_slice, next_panel);
-        p.upcoming_step = plan->kept ? divide_up(size, rounds)
-                                     : divide_up(panel_floats(taps, next_slice), rounds * plan->products);
-        const float *weights = plan->kept ? plan->kept + kept_offset(plan, slice, panel) : NULL;
+        int64_t rounds = divide_up(p.tiles, GEMM_ROWS) * ETD_MAX(p.depth / TILE_STEPS, 1);
+        if (plan->kept) {
+            p.weights = plan->kept + kept_offset(plan, slice, panel);
+            p.upcoming.step = divide_up(size, rounds);
+        } else {
+            int64_t next_slice = (slice + 1) % taps->slices,
+                    next_panel = (panel + !next_slice) % taps->panels;
+            rounds = rounds * plan->products + p.depth * plan->y.points;
+            p.upcoming = (upcoming_weights){panel_data(taps, next_slice, next_panel),
+                                            divide_up(panel_floats(taps, next_slice), rounds)};
+        }
         for (int row = 0; row < plan->y.points; row++) {
             if (!plan->kept) {
-                plan->form->weights(panel_data(taps, slice, panel), p.depth, row, fresh);
-                weights = fresh;
+                plan->form->weights(panel_data(taps, slice, panel), p.depth, row, fresh, &p.upcoming);
+                p.weights = fresh;
             }
             for (int64_t point = 0; point < plan->x.points; point++) {
-                p.weights = weights;
-                weights += size;
-                p.upcoming = plan->kept ? weights : p.upcoming;
+                if (plan->kept)
+                    p.upcoming.next = p.weights + size;
                 winograd_multiply(&p);
+                p.weights += size;
                 p.input += plan->input_pitch;
                 p.sums += plan->sum_pitch;
             }
@@ -266,27 +274,54 @@ static void multiply_panel(const winograd_plan *plan, int64_t tiles, const float
     }
 }
 
-static void store_panel(const winograd_job *job, const tile_place *places, int64_t count, int64_t column,
-                        const float *sums) {
+/* Where a tile's outputs go, at channel 0. */
+static winograd_output output_of(const winograd_job *job, int64_t tile) {
     const winograd_plan *plan = job->plan;
     const conv_problem *p = job->problem;
     const window_axis *ys = &plan->y.window, *xs = &plan->x.window;
-    winograd_output out = {.bias = p->bias ? p->bias + column : NULL,
-                           .step_y = plan->y.out_step * ys->dilation,
-                           .step_x = plan->x.out_step * xs->dilation,
-                           .output_pitch = p->output_pitch,
-                           .residual_pitch = p->weights.outputs,
-                           .channels = p->weights.outputs - column,
-                           .act = &p->act};
-    for (const tile_place *place = places; place < places + count; place++, sums += GEMM_COLUMNS) {
-        int64_t pixel =
-            place->image * ys->out * xs->out + place->y * plan->y.out_step + place->x * plan->x.out_step;
-        out.output = p->output + pixel * out.output_pitch + column;
-        out.residual = p->residual ? p->residual + pixel * out.residual_pitch + column : NULL;
-        out.rows = divide_up(ys->out - place->y, ys->dilation);
-        out.columns = divide_up(xs->out - place->x, xs->dilation);
-        plan->form->output(sums, plan->sum_pitch, &out);
+    tile_place place = place_of(plan, tile);
+    int64_t pixel = place.image * ys->out * xs->out + place.y * plan->y.out_step + place.x * plan->x.out_step;
+    return (winograd_output){.output = p->output + pixel * p->output_pitch,
+                             .residual = p->residual ? p->residual + pixel * p->weights.outputs : NULL,
+                             .bias = p->bias,
+                             .step_y = plan->y.out_step * ys->dilation,
+                             .step_x = plan->x.out_step * xs->dilation,
+                             .output_pitch = p->output_pitch,
+                             .residual_pitch = p->weights.outputs,
+                             .rows = ETD_MIN(divide_up(ys->out - place.y, ys->dilation), plan->y.outputs),
+                             .columns = ETD_MIN(divide_up(xs->out - place.x, xs->dilation), plan->x.outputs),
+                             .channels = p->weights.outputs,
+                             .act = &p->act};
+}
+
+/* The lines that a panel's results will touch. Returns the end of the runs. */
+static line_run *list_outputs(const winograd_output *out, int64_t column, line_run *run) {
+    for (int64_t pixel = 0; pixel < out->rows * out->step_y; pixel += out->step_y) {
+        *run++ = (line_run){out->output + pixel * out->output_pitch + column, out->step_x * out->output_pitch,
+                            out->columns};
+        if (out->residual)
+            *run++ = (line_run){out->residual + pixel * out->residual_pitch + column,
+                                out->step_x * out->residual_pitch, out->columns};
     }
+    return run;
+}
+
+/* One of `parts` of the image that `count` tiles read, were they all in the first one's row. */
+static line_run *list_inputs(const winograd_job *job, int64_t tile, int64_t count, int64_t part,
+                             int64_t parts, line_run *run) {
+    const winograd_plan *plan = job->plan;
+    const window_axis *ys = &plan->y.window, *xs = &plan->x.window;
+    tile_place place = place_of(plan, tile);
+    int64_t lines =
+        divide_up(count * plan->x.outputs * plan->taps.inputs, parts * RUNS_IN_A_ROW * LINE_FLOATS);
+    for (int64_t y = ETD_MAX(place.y - ys->pad, 0); y < ETD_MIN(place.y - ys->pad + plan->y.points, ys->in);
+         y++) {
+        const float *row =
+            job->problem->input + ((place.image * ys->in + y) * xs->in + place.x) * plan->taps.inputs;
+        for (int64_t i = part * RUNS_IN_A_ROW; i < (part + 1) * RUNS_IN_A_ROW; i++)
+            *run++ = (line_run){row + i * lines * LINE_FLOATS, LINE_FLOATS, lines};
+    }
+    return run;
 }
 
 static void run_task(void *context, size_t task, size_t thread) {
@@ -296,17 +331,31 @@ static void run_task(void *context, size_t task, size_t thread) {
     int64_t first = block_start(plan, block), count = block_start(plan, block + 1) - first;
     float *input = job->inputs + (plan->ranges > 1 ? block : (int64_t)thread) * plan->block_floats;
     float *sums = job->threads + (int64_t)thread * plan->thread_floats;
-    tile_place places[MOST_BLOCK_TILES];
+    winograd_output outputs[MOST_BLOCK_TILES];
     for (int64_t i = 0; i < count; i++) {
-        places[i] = place_of(plan, first + i);
+        outputs[i] = output_of(job, first + i);
         if (plan->ranges == 1)
             transform_tile(job, first + i, input + i * WINOGRAD_SLICE);
     }
     for (int64_t panel = share_start(plan->taps.panels, plan->ranges, range);
          panel < share_start(plan->taps.panels, plan->ranges, range + 1); panel++) {
         int64_t column = panel * GEMM_COLUMNS;
-        multiply_panel(plan, count, input, panel, sums);
-        store_panel(job, places, count, column, sums);
+        line_run runs[(2 * MOST_BLOCK_TILES + RUNS_IN_A_ROW) * WINOGRAD_MOST_SQUARE_POINTS], *end = runs;
+        if (plan->fetch_input && block + 1 < plan->blocks)
+            end = list_inputs(job, first + count, count, panel, plan->taps.panels, end);
+        for (int64_t i = 0; i < count; i++)
+            end = list_outputs(&outputs[i], column, end);
+        int64_t turns = plan->taps.slices * plan->products * divide_up(count, GEMM_ROWS);
+        multiply_panel(plan,
+                       (winograd_product){.input = input,
+                                          .sums = sums,
+                                          .tiles = count,
+                                          .runs = runs,
+                                          .runs_end = end,
+                                          .runs_at_once = divide_up(end - runs, turns)},
+                       panel);
+        for (int64_t i = 0; i < count; i++)
+            plan->form->output(sums + i * GEMM_COLUMNS, plan->sum_pitch, &outputs[i], column);
     }
 }
 

@@ -7,6 +7,7 @@
 
 enum {
     WINOGRAD_MOST_POINTS = 12,
+    WINOGRAD_MOST_SQUARE_POINTS = 8,
     WINOGRAD_MOST_PRODUCTS = 64,
     /* Floats left between the matrices of two products, which would otherwise share their cache sets. */
     WINOGRAD_SKEW = LINE_FLOATS,
@@ -14,13 +15,26 @@ enum {
     WINOGRAD_INPUT_LEAD = 2 * GEMM_ROWS * WINOGRAD_SLICE, /* how far ahead the input is fetched */
 };
 
-/* A tile's outputs in one panel. */
+/* Weights to fetch into the cache while other work goes on: it moves a step in each round of a kernel's loop.
+ */
+typedef struct upcoming_weights {
+    const float *next;
+    int64_t step;
+} upcoming_weights;
+
+/* Lines of the images to fetch likewise. */
+typedef struct line_run {
+    const float *first;
+    int64_t step, count;
+} line_run;
+
+/* A tile's outputs. */
 typedef struct winograd_output {
     float *output;
     const float *residual, *bias;         /* either may be NULL */
     int64_t step_y, step_x;               /* in pixels */
     int64_t output_pitch, residual_pitch; /* of a pixel */
-    int64_t rows, columns, channels;      /* that exist; they may be more than the tile has */
+    int64_t rows, columns, channels;      /* that exist */
     const activation *act;
 } winograd_output;
 
@@ -30,11 +44,12 @@ typedef struct winograd_form {
     bool square;
     /* Makes row `row` of a panel's products' weights, [point][depth * GEMM_COLUMNS + skew], from
      * its taps, [depth][tap][GEMM_COLUMNS]. */
-    void (*weights)(const float *taps, int64_t depth, int row, float *to);
+    void (*weights)(const float *taps, int64_t depth, int row, float *to, upcoming_weights *upcoming);
     /* Transforms channels [first, first + count) of the tile's pixels. Products are `pitch` apart, and whole
      * vectors are written. */
     void (*input)(const float *const *pixels, int64_t first, int64_t count, float *to, int64_t pitch);
-    void (*output)(const float *products, int64_t pitch, const winograd_output *out);
+    /* Transforms one panel back, and finishes it. */
+    void (*output)(const float *products, int64_t pitch, const winograd_output *out, int64_t column);
 } winograd_form;
 
 /* It ends in a row with no taps. */
@@ -48,8 +63,9 @@ typedef struct winograd_product {
     float *sums;          /* [tiles][GEMM_COLUMNS] */
     int64_t tiles, depth;
     bool accumulate;
-    const float *upcoming; /* weights to fetch meanwhile; it moves on by a step in each round of the kernel */
-    int64_t upcoming_step;
+    upcoming_weights upcoming;
+    const line_run *runs, *runs_end; /* it takes `runs_at_once` of them before each tile of the matrix */
+    int64_t runs_at_once;
 } winograd_product;
 
 #define winograd_multiply SIMD_NAME(tuned_winograd_multiply)

@@ -5,7 +5,7 @@
  * to the output transform, where it costs nothing. All coefficients fold at compile time. */
 #include "cpu/tuned/winograd.h"
 
-enum { MOST_PAIRS = WINOGRAD_MOST_POINTS / 2 - 1, MOST_TAPS = 7, MOST_SQUARE_POINTS = 8 };
+enum { MOST_PAIRS = WINOGRAD_MOST_POINTS / 2 - 1, MOST_TAPS = 7 };
 
 /* For each number of pairs, points that were found to give small rounding errors. */
 static const double pair_points[MOST_PAIRS + 1][MOST_PAIRS] = {
@@ -112,10 +112,13 @@ SIMD_INLINE void transform_output(int pairs, int outputs, const float *products,
 
 /* `mix` has a factor for each of the filter's rows after the first; NULL takes that one alone. */
 SIMD_INLINE void weights_row(int pairs, int taps, bool square, const float *from, int64_t depth,
-                             const vf *mix, float *to) {
+                             const vf *mix, float *to, upcoming_weights *upcoming) {
     int rows = mix ? taps : 1;
+    upcoming_weights fetch = *upcoming;
+    upcoming->next += depth * fetch.step;
     for (int64_t k = 0; k < depth;
          k++, from += (square ? taps : 1) * taps * GEMM_COLUMNS, to += GEMM_COLUMNS) {
+        __builtin_prefetch(fetch.next + k * fetch.step);
         SIMD_UNROLL
         for (int i = 0; i < GEMM_COLUMNS; i += SIMD_LANES) {
             vf g[MOST_TAPS], u[WINOGRAD_MOST_POINTS];
@@ -135,10 +138,10 @@ SIMD_INLINE void weights_row(int pairs, int taps, bool square, const float *from
 }
 
 SIMD_INLINE void weights(int pairs, int taps, bool square, const float *from, int64_t depth, int row,
-                         float *to) {
+                         float *to, upcoming_weights *upcoming) {
     if (!square || row == 0 || row == 2 * pairs + 1) {
-        weights_row(pairs, taps, square, from + (row ? (taps - 1) * taps * GEMM_COLUMNS : 0), depth, NULL,
-                    to);
+        weights_row(pairs, taps, square, from + (row ? (taps - 1) * taps * GEMM_COLUMNS : 0), depth, NULL, to,
+                    upcoming);
         return;
     }
     float point = (float)pair_points[pairs][(row - 1) / 2] * (row % 2 ? 1.0F : -1.0F);
@@ -146,21 +149,22 @@ SIMD_INLINE void weights(int pairs, int taps, bool square, const float *from, in
     SIMD_UNROLL
     for (int y = 1; y < taps; y++)
         mix[y] = mix[y - 1] * point;
-    weights_row(pairs, taps, square, from, depth, mix, to);
+    weights_row(pairs, taps, square, from, depth, mix, to, upcoming);
 }
 
 SIMD_INLINE void input(int pairs, bool square, const float *const *pixels, int64_t first, int64_t count,
                        float *to, int64_t pitch) {
     int points = 2 * pairs + 2, columns = square ? points : 0, rows = square ? points : 1;
     for (int64_t c = 0; c < count; c += SIMD_LANES) {
-        _Alignas(vf) float half[MOST_SQUARE_POINTS][MOST_SQUARE_POINTS][SIMD_LANES];
+        _Alignas(vf) float half[WINOGRAD_MOST_SQUARE_POINTS][WINOGRAD_MOST_SQUARE_POINTS][SIMD_LANES];
         vf d[WINOGRAD_MOST_POINTS];
         SIMD_NO_UNROLL
         for (int x = 0; x < columns; x++) {
             SIMD_UNROLL
             for (int y = 0; y < points; y++)
                 d[y] = vf_load(pixels[y * points + x] + first + c);
-            transform_input(pairs, d, (float *)half + x * SIMD_LANES, MOST_SQUARE_POINTS * SIMD_LANES);
+            transform_input(pairs, d, (float *)half + x * SIMD_LANES,
+                            WINOGRAD_MOST_SQUARE_POINTS * SIMD_LANES);
         }
         SIMD_NO_UNROLL
         for (int y = 0; y < rows; y++) {
@@ -198,12 +202,12 @@ SIMD_INLINE void store_row(int outputs, vf *y, const winograd_output *out, int64
 }
 
 SIMD_INLINE void output(int pairs, int taps, bool square, const float *products, int64_t pitch,
-                        const winograd_output *out) {
+                        const winograd_output *out, int64_t column) {
     int points = 2 * pairs + 2, outputs = points - taps + 1, columns = square ? points : 0;
-    int64_t rows = square ? ETD_MIN(out->rows, outputs) : 1, channels = ETD_MIN(out->channels, GEMM_COLUMNS);
+    int64_t rows = out->rows, channels = ETD_MIN(out->channels - column, GEMM_COLUMNS);
     SIMD_NO_UNROLL
     for (int64_t c = 0; c < channels; c += SIMD_LANES) {
-        _Alignas(vf) float half[MOST_SQUARE_POINTS][MOST_SQUARE_POINTS * SIMD_LANES];
+        _Alignas(vf) float half[WINOGRAD_MOST_SQUARE_POINTS][WINOGRAD_MOST_SQUARE_POINTS * SIMD_LANES];
         vf y[WINOGRAD_MOST_POINTS];
         SIMD_NO_UNROLL
         for (int x = 0; x < columns; x++) {
@@ -216,7 +220,7 @@ SIMD_INLINE void output(int pairs, int taps, bool square, const float *products,
         for (int64_t row = 0; row < rows; row++) {
             transform_output(pairs, outputs, square ? half[row] : products + c, square ? SIMD_LANES : pitch,
                              y);
-            store_row(outputs, y, out, row, c);
+            store_row(outputs, y, out, row, column + c);
         }
     }
 }
@@ -233,15 +237,17 @@ SIMD_INLINE void output(int pairs, int taps, bool square, const float *products,
     X(f6_7, 5, 7, false)
 
 #define DEFINE(name, pairs, taps, square)                                                         \
-    static void name##_weights(const float *from, int64_t depth, int row, float *to) {            \
-        weights(pairs, taps, square, from, depth, row, to);                                       \
+    static void name##_weights(const float *from, int64_t depth, int row, float *to,              \
+                               upcoming_weights *upcoming) {                                      \
+        weights(pairs, taps, square, from, depth, row, to, upcoming);                             \
     }                                                                                             \
     static void name##_input(const float *const *pixels, int64_t first, int64_t count, float *to, \
                              int64_t pitch) {                                                     \
         input(pairs, square, pixels, first, count, to, pitch);                                    \
     }                                                                                             \
-    static void name##_output(const float *products, int64_t pitch, const winograd_output *out) { \
-        output(pairs, taps, square, products, pitch, out);                                        \
+    static void name##_output(const float *products, int64_t pitch, const winograd_output *out,   \
+                              int64_t column) {                                                   \
+        output(pairs, taps, square, products, pitch, out, column);                                \
     }
 EACH_FORM(DEFINE)
 

@@ -4,11 +4,11 @@
 #include "cpu/tuned/winograd.h"
 
 typedef const float *tile_kernel(const winograd_product *p, const float *input, float *sums,
-                                 const float *upcoming, const float *next_input);
+                                 const float *upcoming);
 
 /* Returns how far it has fetched the upcoming weights. */
 SIMD_INLINE const float *multiply_tile(int rows, const winograd_product *p, const float *input, float *out,
-                                       const float *upcoming, const float *next_input) {
+                                       const float *upcoming) {
     vf sums[GEMM_ROWS * GEMM_VECTORS];
     SIMD_UNROLL
     for (int i = 0; i < rows * GEMM_VECTORS; i++)
@@ -21,11 +21,11 @@ SIMD_INLINE const float *multiply_tile(int rows, const winograd_product *p, cons
     SIMD_UNROLL
     for (int i = 0; i < GEMM_ROWS * GEMM_COLUMNS; i += LINE_FLOATS)
         __builtin_prefetch(out + rows * GEMM_COLUMNS + i);
-    const float *a[GEMM_ROWS], *b = p->weights;
+    const float *a[GEMM_ROWS], *b = p->weights, *next_input = input + WINOGRAD_INPUT_LEAD;
     SIMD_UNROLL
     for (int r = 0; r < rows; r++)
         a[r] = input + r * WINOGRAD_SLICE;
-    int64_t k = 0, depth = p->depth, whole = depth & -TILE_STEPS, step = p->upcoming_step;
+    int64_t k = 0, depth = p->depth, whole = depth & -TILE_STEPS, step = p->upcoming.step;
     SIMD_NO_UNROLL
     for (; k < whole; k += TILE_STEPS, upcoming += step, next_input += rows * TILE_STEPS) {
         __builtin_prefetch(upcoming);
@@ -47,21 +47,29 @@ SIMD_INLINE const float *multiply_tile(int rows, const winograd_product *p, cons
 
 #define KERNEL(rows)                                                                                \
     static const float *multiply_##rows(const winograd_product *p, const float *input, float *sums, \
-                                        const float *upcoming, const float *next_input) {           \
-        return multiply_tile(rows, p, input, sums, upcoming, next_input);                           \
+                                        const float *upcoming) {                                    \
+        return multiply_tile(rows, p, input, sums, upcoming);                                       \
     }
 #define KERNEL_ROW(rows) [rows] = multiply_##rows,
 EACH_TILE_HEIGHT(KERNEL)
 static tile_kernel *const kernels[] = {EACH_TILE_HEIGHT(KERNEL_ROW)};
 
+static void fetch_runs(winograd_product *p) {
+    for (int64_t i = 0; p->runs < p->runs_end && i < p->runs_at_once; i++, p->runs++) {
+        for (int64_t line = 0; line < p->runs->count; line++)
+            __builtin_prefetch(p->runs->first + line * p->runs->step, 0, 2);
+    }
+}
+
 void winograd_multiply(winograd_product *p) {
-    const float *input = p->input, *upcoming = p->upcoming;
+    const float *input = p->input, *upcoming = p->upcoming.next;
     float *sums = p->sums;
     for (int64_t left = p->tiles, rows; left; left -= rows) {
         rows = gemm_tile_rows(left);
-        upcoming = kernels[rows](p, input, sums, upcoming, input + WINOGRAD_INPUT_LEAD);
+        fetch_runs(p);
+        upcoming = kernels[rows](p, input, sums, upcoming);
         input += rows * WINOGRAD_SLICE;
         sums += rows * GEMM_COLUMNS;
     }
-    p->upcoming = upcoming;
+    p->upcoming.next = upcoming;
 }
