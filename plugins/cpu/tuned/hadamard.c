@@ -1,7 +1,6 @@
-/* llama::fast_hadamard_transform: each row times an orthonormal Hadamard matrix. Its size is a power of two,
- * for Sylvester's matrix, or 28 times one, for the Kronecker product of Williamson's matrix of order 28 with
- * that.
- */
+/* llama::fast_hadamard_transform: each row times a Hadamard matrix. Its size is a power of two, for
+ * Sylvester's matrix, or 28 times one, for the Kronecker product of Williamson's matrix of order 28 with
+ * that. As in ExecuTorch, only Sylvester's is normalised. */
 #include "cpu/simd/simd.h"
 #include "cpu/tuned/parallel.h"
 
@@ -50,7 +49,7 @@ static void transform_rows(const void *context, int64_t first, int64_t end, size
     (void)thread;
     const etd_tensor *out = etd_out_tensor(context, 0);
     int64_t size = etd_last_size(out), part = size % ORDER ? size : size / ORDER;
-    float scale = 1 / sqrtf((float)size);
+    float scale = 1 / sqrtf((float)part);
     for (int64_t row = first; row < end; row++) {
         const float *from = arg_floats(context, 0) + row * size;
         float *to = (float *)out->data + row * size;
