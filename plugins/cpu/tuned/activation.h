@@ -1,7 +1,7 @@
 #ifndef ETD_CPU_TUNED_ACTIVATION_H
 #define ETD_CPU_TUNED_ACTIVATION_H
 
-#include "cpu/simd/simd.h"
+#include "cpu/simd/functions.h"
 #include "cpu/tuned/op.h"
 
 typedef struct activation {
@@ -19,12 +19,21 @@ static inline activation activation_of(const etd_node *node, size_t first) {
 #define activate SIMD_NAME(tuned_activate)
 void activate(const activation *act, const float *from, float *to, int64_t count);
 
+/* Whether activate_vectors() does without a call. */
+static inline bool is_cheap(const activation *act) {
+    return act->kind <= ETD_ACT_CLAMP || act->kind == ETD_ACT_HARDSWISH;
+}
+
 /* On values in registers. */
 SIMD_INLINE void activate_vectors(const activation *act, vf *values, int count) {
     if (act->kind == ETD_ACT_CLAMP) {
         SIMD_UNROLL
         for (int i = 0; i < count; i++)
             values[i] = vf_clamp(values[i], act->alpha, act->beta);
+    } else if (act->kind == ETD_ACT_HARDSWISH) {
+        SIMD_UNROLL
+        for (int i = 0; i < count; i++)
+            values[i] *= vf_hardsigmoid(values[i]);
     } else if (act->kind != ETD_ACT_NONE) {
         float spilled[SIMD_REGISTERS * SIMD_LANES];
         SIMD_UNROLL

@@ -108,7 +108,14 @@ static void weigh(head *h, int64_t query, int64_t key, float *scores, int64_t co
     const etd_tensor *out = h->job->out;
     int64_t visible = ETD_MAX(ETD_MIN(keys_before(h, query) - key, count), 0);
     adjust_scores(h, query, key, scores, visible);
-    float before = h->largest[query], largest = fmaxf(before, row_largest(scores, visible));
+    /* Padded to whole vectors, the sweeps have no ragged end. */
+    int64_t padded = round_up(visible, SIMD_LANES);
+    if (padded > visible) {
+        float *last = scores + padded - SIMD_LANES;
+        vf_store(last, vf_load_first(last, visible % SIMD_LANES, -INFINITY));
+    }
+    float before = h->largest[query], largest = row_largest(scores, padded);
+    largest = largest > before ? largest : before;
     float reference = largest == -INFINITY ? 0 : largest;
     if (largest > before && before != -INFINITY) {
         float fading = expf(before - largest);
@@ -116,8 +123,9 @@ static void weigh(head *h, int64_t query, int64_t key, float *scores, int64_t co
         h->total[query] *= fading;
     }
     h->largest[query] = largest;
-    h->total[query] += row_exponentials(scores, visible, reference, scores);
-    memset(scores + visible, 0, (size_t)(count - visible) * sizeof *scores);
+    h->total[query] += row_exponentials(scores, padded, reference, scores);
+    for (int64_t i = padded; i < count; i += SIMD_LANES)
+        vf_store(scores + i, vf_all(0));
 }
 
 /* One query against keys as they lie, a vector of them at a time. */

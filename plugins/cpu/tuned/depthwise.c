@@ -12,6 +12,7 @@ typedef struct depthwise_job {
     const conv_problem *problem;
     const float *weights, *input;
     int64_t channels;
+    int64_t burst; /* floats to fetch ahead, for each span and vector */
 } depthwise_job;
 
 static double cost(const conv_problem *p) {
@@ -98,11 +99,24 @@ SIMD_INLINE void finish_span(const conv_problem *p, vf *sums, int64_t pixel, int
     activate_vectors(&p->act, sums, SPAN);
     int64_t pitch = p->output_pitch;
     float *out = p->output + pixel * pitch + c;
-    SIMD_UNROLL
-    for (int i = 0; i < SPAN; i++) {
-        if (i < count)
-            vf_store_first(out + i * pitch, sums[i], channels - c);
+    if (channels - c >= SIMD_LANES) {
+        SIMD_UNROLL
+        for (int i = 0; i < SPAN; i++) {
+            if (i < count)
+                vf_store(out + i * pitch, sums[i]);
+        }
+        return;
     }
+    float spilled[SPAN][SIMD_LANES];
+    SIMD_UNROLL
+    for (int i = 0; i < SPAN; i++)
+        vf_store(spilled[i], sums[i]);
+    for (int64_t i = 0; i < count && i < SPAN; i++)
+        vf_store_first(out + i * pitch, vf_load(spilled[i]), channels - c);
+}
+
+static uint32_t bits_below(int64_t count) {
+    return count <= 0 ? 0 : count >= 32 ? UINT32_MAX : (1U << count) - 1;
 }
 
 /* A row of the output. `taps` is 0 for any filter. */
@@ -110,20 +124,23 @@ SIMD_INLINE void convolve_row(int taps, int stride, const depthwise_job *job, in
     const conv_problem *p = job->problem;
     int64_t channels = job->channels, width = p->x.in;
     tap_range ys = taps_inside(&p->y, row % p->y.out);
+    int64_t first_row = row / p->y.out * p->y.in + ys.input, row_floats = width * channels;
+    /* A span reads too many places at once for the processor to see ahead, so the next rows are fetched. */
+    const float *ahead = job->input + (first_row + ys.count) * row_floats;
+    int64_t fetched = 0, burst = job->burst;
     for (int64_t x = 0; x < p->x.out; x += SPAN) {
         int64_t start = x * p->x.stride - p->x.pad;
-        uint32_t inside = 0;
-        for (int i = 0; taps && i < (SPAN - 1) * stride + taps; i++)
-            inside |= (uint32_t)(start + i >= 0 && start + i < width) << i;
+        uint32_t inside = bits_below(width - start) & ~bits_below(-start);
         for (int64_t c = 0; c < channels; c += SIMD_LANES) {
+            for (int64_t stop = fetched + burst; fetched < stop; fetched += LINE_FLOATS)
+                __builtin_prefetch(ahead + fetched);
             vf sums[SPAN];
             SIMD_UNROLL
             for (int i = 0; i < SPAN; i++)
                 sums[i] = p->bias ? vf_load(p->bias + c) : vf_all(0);
             const float *weights = job->weights + (c * p->y.taps + ys.first * SIMD_LANES) * p->x.taps;
             for (int64_t y = 0; y < ys.count; y++, weights += p->x.taps * SIMD_LANES) {
-                int64_t in_row = row / p->y.out * p->y.in + ys.input + y * p->y.dilation;
-                const float *input = job->input + in_row * width * channels + c;
+                const float *input = job->input + (first_row + y * p->y.dilation) * row_floats + c;
                 if (taps)
                     slide_row(taps, stride, sums, input, start * channels, channels, weights, inside);
                 else
@@ -161,6 +178,8 @@ static void run(const void *state, const conv_problem *p, float *scratch) {
                 *scratch++ = p->input[i];
         }
     }
+    if (p->y.dilation == 1 && p->y.stride <= 2 && p->x.stride <= 2)
+        job.burst = p->y.stride * p->x.stride * SPAN * SIMD_LANES;
     double row_cycles = (double)(p->x.out * job.channels) * (double)(p->y.taps * p->x.taps + 4) / SIMD_LANES;
     run_ranges(p->host, p->batch * p->y.out, row_cycles, choose_kernel(&p->x), &job);
 }

@@ -10,6 +10,7 @@
 
 enum {
     MOST_BLOCK_PIXELS = 216,
+    SMALL_WEIGHT_BYTES = 256 << 10,
 };
 static const int64_t DEEPEST_PRODUCT = 768; /* taps times channels in one pass */
 static const int64_t BLOCK_FLOATS =
@@ -150,9 +151,11 @@ static void plan_tasks(direct_plan *plan, const conv_problem *p) {
     plan->ranges = 1;
     if (tasks == 1)
         return;
-    /* Threads that share out the pixels each read all the weights, and the other way round. */
+    /* Threads that share out the pixels each read all the weights, and the other way round. While the weights
+     * are small it pays to keep each pixel in one core's cache from layer to layer. */
     threads = ETD_MIN(threads, tasks);
-    bool weights_larger = w->panels * GEMM_COLUMNS * w->taps > plan->pixels;
+    bool weights_larger = w->panels * GEMM_COLUMNS * w->taps > plan->pixels &&
+                          (packed_bytes(w) > SMALL_WEIGHT_BYTES || tiles < 4 * threads);
     bool panels_even = 8 * round_up(w->panels * plan->blocks, threads) <= 9 * w->panels * plan->blocks;
     if (tiles < 2 * threads || (weights_larger && panels_even)) {
         int64_t each = ETD_MIN(divide_up(tasks, threads * plan->blocks), w->panels / (4 * threads));
@@ -176,25 +179,29 @@ static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_by
 /* Tiles for `count` of a region's pixels, from number `first` on. Returns the end of the tiles. */
 static gemm_tile *tile_region(const direct_plan *plan, const conv_problem *p, const axis_run *ys,
                               const axis_run *xs, int64_t first, int64_t count, gemm_tile *tile) {
-    int64_t x = first % xs->count, y = first / xs->count % ys->count, image = first / xs->count / ys->count;
+    int64_t x = first % xs->count, line = first / xs->count, left_in_line = 0, a = 0, row = 0;
     bool inside = ys->taps.count && xs->taps.count;
     int64_t channels = inside ? p->weights.groups * p->weights.inputs : 0;
+    int64_t a_step = ETD_MIN(plan->x.input_step, p->x.in) * channels, row_step = plan->x.output_step;
+    int64_t first_tap =
+        (ys->taps.first - plan->y.first_packed) * plan->x.packed + xs->taps.first - plan->x.first_packed;
     for (; count; count -= tile++->rows) {
         tile->rows = gemm_tile_rows(count);
         tile->taps_y = inside ? ys->taps.count : 0;
         tile->taps_x = xs->taps.count;
-        tile->first_tap =
-            (ys->taps.first - plan->y.first_packed) * plan->x.packed + xs->taps.first - plan->x.first_packed;
-        for (int r = 0; r < tile->rows; r++) {
-            int64_t in_y = image * p->y.in + ys->taps.input + y * plan->y.input_step;
-            int64_t out_y = image * p->y.out + ys->output + y * plan->y.output_step;
-            tile->a[r] = inside ? (in_y * p->x.in + xs->taps.input + x * plan->x.input_step) * channels : 0;
-            tile->row[r] = out_y * p->x.out + xs->output + x * plan->x.output_step;
-            if (++x < xs->count)
-                continue;
-            x = 0;
-            if (++y == ys->count)
-                y = 0, image++;
+        tile->first_tap = first_tap;
+        for (int r = 0; r < tile->rows; r++, left_in_line--, a += a_step, row += row_step) {
+            if (!left_in_line) {
+                int64_t image = line / ys->count, y = line++ % ys->count;
+                int64_t in_y = image * p->y.in + ys->taps.input + y * plan->y.input_step;
+                int64_t out_y = image * p->y.out + ys->output + y * plan->y.output_step;
+                a = inside ? (in_y * p->x.in + xs->taps.input) * channels + x * a_step : 0;
+                row = out_y * p->x.out + xs->output + x * row_step;
+                left_in_line = xs->count - x;
+                x = 0;
+            }
+            tile->a[r] = a;
+            tile->row[r] = row;
         }
     }
     return tile;
@@ -268,7 +275,7 @@ static void run_task(void *context, size_t task, size_t thread) {
             }
             pass.upcoming = panel_data(w, next_slice, next_panel);
             pass.upcoming_floats = next_panel < w->panels ? panel_floats(w, next_slice) : 0;
-            pass.cold_a = panel == first || !within;
+            pass.cold_a = (panel == first || !within) && pass.depth >= LINE_FLOATS;
             gemm_run(&pass, tiles, count);
         }
     }

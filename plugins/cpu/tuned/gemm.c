@@ -2,16 +2,18 @@
 
 #include "cpu/tuned/tile.h"
 
-/* The product goes in stretches, and before each a few lines are fetched into the cache. */
-typedef struct prefetcher {
-    const float *next, *end; /* of the upcoming weights */
+/* What the tiles of a pass share. */
+typedef struct sweep {
+    int64_t tap_floats, b_step_y, b_step_x;
+    bool joined; /* a row of taps is one stretch of memory */
+    /* The product goes in stretches, and before each a burst of the upcoming weights is fetched. */
+    const float *next, *end;
     int64_t stretch, burst;
-} prefetcher;
+} sweep;
 
 /* `a_ahead` is how far the next tile's rows are; 0 if they are in the cache. */
 SIMD_INLINE void multiply_tap(int rows, int vectors, vf *sums, const float *const *a, int64_t k,
-                              int64_t depth, const float *b, int64_t b_pitch, int64_t a_ahead,
-                              prefetcher *fetch) {
+                              int64_t depth, const float *b, int64_t b_pitch, int64_t a_ahead, sweep *s) {
     int64_t end = k + depth, whole = k + (depth & -TILE_STEPS);
     while (k < whole) {
         if (a_ahead) {
@@ -19,14 +21,14 @@ SIMD_INLINE void multiply_tap(int rows, int vectors, vf *sums, const float *cons
             for (int r = 0; r < rows; r++)
                 __builtin_prefetch(a[r] + k + a_ahead);
         }
-        const float *line = fetch->next;
-        if (line < fetch->end) {
-            fetch->next += fetch->burst;
+        const float *line = s->next;
+        if (line < s->end) {
+            s->next += s->burst;
             do
                 __builtin_prefetch(line, 0, 2);
-            while ((line += LINE_FLOATS) < fetch->next);
+            while ((line += LINE_FLOATS) < s->next);
         }
-        int64_t stop = ETD_MIN(k + fetch->stretch, whole);
+        int64_t stop = ETD_MIN(k + s->stretch, whole);
         SIMD_NO_UNROLL
         do {
             SIMD_UNROLL
@@ -58,6 +60,17 @@ SIMD_INLINE void add_row(int vectors, vf *sums, const float *addend) {
         sums[v] += vf_load(addend + v * SIMD_LANES);
 }
 
+SIMD_INLINE void store_tile(int rows, int vectors, vf *sums, const activation *act, float *c, int64_t pitch,
+                            const gemm_tile *tile) {
+    SIMD_UNROLL
+    for (int r = 0; r < rows; r++) {
+        activate_vectors(act, sums + r * vectors, vectors);
+        SIMD_UNROLL
+        for (int v = 0; v < vectors; v++)
+            vf_store(c + tile->row[r] * pitch + v * SIMD_LANES, sums[r * vectors + v]);
+    }
+}
+
 SIMD_INLINE void finish_tile(int rows, int vectors, vf *sums, const gemm_pass *pass, const gemm_tile *tile) {
     if (pass->bias) {
         SIMD_UNROLL
@@ -69,7 +82,7 @@ SIMD_INLINE void finish_tile(int rows, int vectors, vf *sums, const gemm_pass *p
         for (int r = 0; r < rows; r++)
             add_row(vectors, sums + r * vectors, pass->addend + tile->row[r] * pass->addend_pitch);
     }
-    if (pass->columns < vectors * SIMD_LANES || pass->act.kind > ETD_ACT_CLAMP) {
+    if (pass->columns < vectors * SIMD_LANES || !is_cheap(&pass->act)) {
         float spilled[GEMM_ROWS * GEMM_COLUMNS];
         SIMD_UNROLL
         for (int i = 0; i < rows * vectors; i++)
@@ -77,18 +90,15 @@ SIMD_INLINE void finish_tile(int rows, int vectors, vf *sums, const gemm_pass *p
         finish_slowly(pass, tile, spilled, vectors);
         return;
     }
-    if (pass->act.kind == ETD_ACT_CLAMP) {
-        SIMD_UNROLL
-        for (int i = 0; i < rows * vectors; i++)
-            sums[i] = vf_clamp(sums[i], pass->act.alpha, pass->act.beta);
-    }
-    SIMD_UNROLL
-    for (int r = 0; r < rows; r++) {
-        float *c = pass->c + tile->row[r] * pass->c_pitch;
-        SIMD_UNROLL
-        for (int v = 0; v < vectors; v++)
-            vf_store(c + v * SIMD_LANES, sums[r * vectors + v]);
-    }
+    activation act = pass->act;
+    float *c = pass->c;
+    int64_t pitch = pass->c_pitch;
+    if (act.kind == ETD_ACT_NONE)
+        store_tile(rows, vectors, sums, &(activation){ETD_ACT_NONE}, c, pitch, tile);
+    else if (act.kind == ETD_ACT_CLAMP)
+        store_tile(rows, vectors, sums, &(activation){ETD_ACT_CLAMP, act.alpha, act.beta}, c, pitch, tile);
+    else
+        store_tile(rows, vectors, sums, &(activation){ETD_ACT_HARDSWISH}, c, pitch, tile);
 }
 
 SIMD_INLINE void prefetch_rows(int rows, int vectors, const float *base, const gemm_tile *tile,
@@ -102,7 +112,7 @@ SIMD_INLINE void prefetch_rows(int rows, int vectors, const float *base, const g
 }
 
 SIMD_INLINE void run_tile(int rows, int vectors, const gemm_pass *pass, const gemm_tile *tile,
-                          int64_t a_ahead, prefetcher *fetch) {
+                          int64_t a_ahead, sweep *s) {
     prefetch_rows(rows, vectors, pass->c, tile, pass->c_pitch);
     if (pass->addend && pass->addend != pass->c)
         prefetch_rows(rows, vectors, pass->addend, tile, pass->addend_pitch);
@@ -115,27 +125,32 @@ SIMD_INLINE void run_tile(int rows, int vectors, const gemm_pass *pass, const ge
     for (int i = 0; i < rows * vectors; i++)
         sums[i] = vf_all(0);
 
-    int64_t depth = pass->depth, taps_x = tile->taps_x, tap_floats = depth * pass->b_pitch;
-    if (pass->a_step_x == depth && pass->tap_step_x == 1) { /* A row of taps is one stretch of memory. */
+    int64_t depth = pass->depth, taps_x = tile->taps_x;
+    if (s->joined) {
         depth *= taps_x;
         taps_x = 1;
     }
-    for (int64_t y = 0; y < tile->taps_y; y++) {
-        for (int64_t x = 0; x < taps_x; x++) {
-            int64_t tap = tile->first_tap + y * pass->tap_step_y + x * pass->tap_step_x;
-            multiply_tap(rows, vectors, sums, a, y * pass->a_step_y + x * pass->a_step_x, depth,
-                         pass->b + tap * tap_floats, pass->b_pitch, a_ahead, fetch);
+    /* One loop over both axes, as it is entered far more often than it goes round. */
+    int64_t k = 0, b = tile->first_tap * s->tap_floats;
+    for (int64_t y = tile->taps_y, x = taps_x; y;) {
+        multiply_tap(rows, vectors, sums, a, k, depth, pass->b + b, pass->b_pitch, a_ahead, s);
+        if (--x) {
+            k += pass->a_step_x;
+            b += s->b_step_x;
+        } else if (--y) {
+            x = taps_x;
+            k += pass->a_step_y - (taps_x - 1) * pass->a_step_x;
+            b += s->b_step_y - (taps_x - 1) * s->b_step_x;
         }
     }
     finish_tile(rows, vectors, sums, pass, tile);
 }
 
-typedef void tile_kernel(const gemm_pass *pass, const gemm_tile *tile, int64_t a_ahead, prefetcher *fetch);
+typedef void tile_kernel(const gemm_pass *pass, const gemm_tile *tile, int64_t a_ahead, sweep *s);
 
-#define KERNEL(name, rows, vectors)                                                        \
-    static void name##_##rows(const gemm_pass *pass, const gemm_tile *tile, int64_t ahead, \
-                              prefetcher *fetch) {                                         \
-        run_tile(rows, vectors, pass, tile, ahead, fetch);                                 \
+#define KERNEL(name, rows, vectors)                                                                    \
+    static void name##_##rows(const gemm_pass *pass, const gemm_tile *tile, int64_t ahead, sweep *s) { \
+        run_tile(rows, vectors, pass, tile, ahead, s);                                                 \
     }
 #define KERNELS(rows) KERNEL(narrow, rows, GEMM_VECTORS / 2) KERNEL(wide, rows, GEMM_VECTORS)
 #define KERNEL_ROW(rows) [rows] = {narrow_##rows, wide_##rows},
@@ -146,28 +161,35 @@ static tile_kernel *const kernels[GEMM_ROWS + 1][2] = {EACH_TILE_HEIGHT(KERNEL_R
 
 static const int64_t LONG_STRETCH = 64;
 
-static prefetcher plan_prefetch(const gemm_pass *pass, const gemm_tile *tiles, int64_t count) {
-    prefetcher fetch = {pass->b, pass->b, pass->cold_a || count < 8 ? LINE_FLOATS : LONG_STRETCH};
+static sweep plan_sweep(const gemm_pass *pass, const gemm_tile *tiles, int64_t count) {
+    int64_t tap_floats = pass->depth * pass->b_pitch;
+    sweep s = {.tap_floats = tap_floats,
+               .b_step_y = pass->tap_step_y * tap_floats,
+               .b_step_x = pass->tap_step_x * tap_floats,
+               .joined = pass->a_step_x == pass->depth && pass->tap_step_x == 1,
+               .next = pass->b,
+               .end = pass->b,
+               .stretch = pass->cold_a || count < 8 ? LINE_FLOATS : LONG_STRETCH};
     if (!pass->upcoming_floats)
-        return fetch;
+        return s;
     int64_t steps = 1;
     for (int64_t i = 0; i < count; i++)
         steps += tiles[i].taps_y * tiles[i].taps_x * pass->depth;
-    int64_t burst = pass->upcoming_floats * ETD_MIN(fetch.stretch, pass->depth) / steps;
-    fetch.burst = round_up(ETD_MIN(burst + 1, LINE_FLOATS * GEMM_COLUMNS), LINE_FLOATS);
-    fetch.next = pass->upcoming;
-    fetch.end = pass->upcoming + pass->upcoming_floats;
-    return fetch;
+    int64_t burst = pass->upcoming_floats * ETD_MIN(s.stretch, pass->depth) / steps;
+    s.burst = round_up(ETD_MIN(burst + 1, LINE_FLOATS * GEMM_COLUMNS), LINE_FLOATS);
+    s.next = pass->upcoming;
+    s.end = pass->upcoming + pass->upcoming_floats;
+    return s;
 }
 
 void gemm_run(const gemm_pass *pass, const gemm_tile *tiles, int64_t count) {
-    prefetcher fetch = plan_prefetch(pass, tiles, count);
+    sweep s = plan_sweep(pass, tiles, count);
     if (pass->bias)
         __builtin_prefetch(pass->bias);
     bool wide = pass->columns > GEMM_COLUMNS / 2;
     for (int64_t i = 0; i < count; i++) {
         int64_t ahead = pass->cold_a && i + 1 < count ? tiles[i + 1].a[0] - tiles[i].a[0] : 0;
-        kernels[tiles[i].rows][wide](pass, &tiles[i], ahead, &fetch);
+        kernels[tiles[i].rows][wide](pass, &tiles[i], ahead, &s);
     }
 }
 

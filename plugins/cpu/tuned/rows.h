@@ -49,11 +49,19 @@ SIMD_INLINE float row_exponentials(const float *row, int64_t count, float larges
     double total = 0;
     for (int64_t i = 0; i < count;) {
         vf sum = vf_all(0);
-        for (int64_t end = ETD_MIN(i + ROW_STRETCH, count); i < end; i += SIMD_LANES) {
+        int64_t end = ETD_MIN(i + ROW_STRETCH, count);
+        for (; end - i >= SIMD_LANES; i += SIMD_LANES) {
+            vf term = vf_exp_negative(vf_load(row + i) - largest);
+            if (to)
+                vf_store(to + i, term);
+            sum += term;
+        }
+        if (i < end) {
             vf term = vf_exp_negative(vf_load_first(row + i, end - i, -INFINITY) - largest);
             if (to)
                 vf_store_first(to + i, term, end - i);
             sum += term;
+            i = end;
         }
         total += vf_sum(sum);
     }
