@@ -234,6 +234,17 @@ typedef struct direct_job {
     const conv_problem *problem;
 } direct_job;
 
+/* A guess at the weights that a thread wants after a task. Each works through its own stretch of tasks. Then
+ * comes the next layer, whose weights follow this one's in memory and are often shared out alike. */
+static const float *weights_after(const direct_plan *plan, const etd_host *host, int64_t task) {
+    const packed_weights *w = &plan->weights;
+    int64_t stretch = divide_up(plan->ranges * plan->blocks, (int64_t)host->threads);
+    bool more = (task + 1) % stretch && task + 1 < plan->ranges * plan->blocks;
+    int64_t range = (more ? task + 1 : task / stretch * stretch) / plan->blocks;
+    return panel_data(w, 0, share_start(w->panels, plan->ranges, range)) +
+           (more ? 0 : packed_bytes(w) / sizeof(float));
+}
+
 static void run_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const direct_plan *plan = ((const direct_job *)context)->plan;
@@ -267,14 +278,10 @@ static void run_task(void *context, size_t task, size_t thread) {
             pass.bias = last && p->bias ? p->bias + column : NULL;
             pass.addend = slice ? pass.c : p->residual ? p->residual + column : NULL;
 
-            /* After its last panel a thread most likely takes the next task. */
-            int64_t next_slice = slice, next_panel = panel + 1;
-            if (next_panel == end) {
-                next_slice = last ? 0 : slice + 1;
-                next_panel = last && block == plan->blocks - 1 ? end : first;
-            }
-            pass.upcoming = panel_data(w, next_slice, next_panel);
-            pass.upcoming_floats = next_panel < w->panels ? panel_floats(w, next_slice) : 0;
+            pass.upcoming_floats = panel_floats(w, slice);
+            pass.upcoming = panel + 1 < end ? pass.b + pass.upcoming_floats
+                            : last          ? weights_after(plan, p->host, (int64_t)task)
+                                            : panel_data(w, slice + 1, first);
             pass.cold_a = (panel == first || !within) && pass.depth >= LINE_FLOATS;
             gemm_run(&pass, tiles, count);
         }
