@@ -75,18 +75,6 @@ static int power(chain *c, const etd_value *exponent, int x) {
     return etd_is_number(exponent, 3) ? apply(c, ETD_EW_MUL, apply(c, ETD_EW_MUL, x, x), x) : NO_TERM;
 }
 
-/* where(x > 0, x, x * slope), which is how PReLU arrives. */
-static int prelu(chain *c, const etd_node *where) {
-    etd_value *x = where->args[1];
-    const etd_node *test = etd_made_by(where->args[0], ETD_OP_GT_SCALAR),
-                   *scaled = etd_producer(where->args[2]);
-    if (!test || test->args[0] != x || !etd_is_number(test->args[1], 0) ||
-        etd_arithmetic_of(scaled) != ETD_MUL || (scaled->args[0] != x && scaled->args[1] != x))
-        return NO_TERM;
-    int value = operand(c, x);
-    return apply(c, ETD_EW_PRELU, value, operand(c, scaled->args[scaled->args[0] == x]));
-}
-
 static int translate(chain *c, const etd_node *node) {
     static const struct {
         etd_op op;
@@ -99,8 +87,6 @@ static int translate(chain *c, const etd_node *node) {
     static const int arithmetic[] = {
         [ETD_ADD] = ETD_EW_ADD, [ETD_SUB] = ETD_EW_SUB, [ETD_MUL] = ETD_EW_MUL, [ETD_DIV] = ETD_EW_DIV};
     etd_op op = etd_op_of(node);
-    if (op == ETD_OP_WHERE_SELF)
-        return prelu(c, node);
     int x = operand(c, node->args[0]);
     if (etd_arithmetic_of(node) != ETD_NOT_ARITHMETIC)
         return apply(c, arithmetic[etd_arithmetic_of(node)], x, operand(c, node->args[1]));

@@ -1,4 +1,4 @@
-/* ATen's activations -> etd::activation, and two clamps in a row -> one. */
+/* ATen's activations -> etd::activation, two clamps in a row -> one, and a spelled-out PReLU -> ATen's. */
 #include <math.h>
 
 #include "passes/match.h"
@@ -47,7 +47,23 @@ static etd_activation kind_of(const etd_node *node) {
     }
 }
 
+/* where(x > 0, x, x * slope) */
+static bool prelu(etd_rewrite *r, etd_node *where) {
+    etd_value *x = where->args[1];
+    const etd_node *test = etd_made_by(where->args[0], ETD_OP_GT_SCALAR),
+                   *scaled = etd_producer(where->args[2]);
+    if (!test || test->args[0] != x || !etd_is_number(test->args[1], 0) ||
+        etd_arithmetic_of(scaled) != ETD_MUL || (scaled->args[0] != x && scaled->args[1] != x) ||
+        !etd_is_f32(scaled->args[0]) || !etd_is_f32(scaled->args[1]) || !etd_is_f32(where->outs[0]) ||
+        !r->host->on_cpu(r->host->context, where))
+        return false;
+    return etd_rewrite_to(where, ETD_EMIT_LIKE(r->b, ETD_OP_PRELU_KERNEL, where->outs[0], x,
+                                               scaled->args[scaled->args[0] == x]));
+}
+
 static bool rewrite(etd_rewrite *r, etd_node *node) {
+    if (etd_op_of(node) == ETD_OP_WHERE_SELF)
+        return prelu(r, node);
     if (!etd_op_has(node, ETD_POINTWISE) || !etd_is_fusable(node->args[0]) || !etd_constant_from(node, 1) ||
         node->args[0]->tensor.dtype != etd_out_tensor(node, 0)->dtype)
         return false;

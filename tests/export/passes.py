@@ -154,7 +154,7 @@ def images() -> None:
     export_case("passes/branching", Branching(), calls[0], plan_lacks=UNFUSED)
     export_case("passes/branching-last", Branching(), (calls[0][0].to(memory_format=torch.channels_last),))
     export_case("passes/dynamic-image", nn.Sequential(normed(4, 6, 3), nn.GELU()), *calls, dynamic_shapes=(sizes,))
-    export_case("passes/resampling", Resampling(), (randn(2, 4, 6, 5),), plan_lacks=UNFUSED)
+    export_case("passes/resampling", Resampling(), (randn(2, 4, 6, 5),), plan_lacks=[*UNFUSED, "aten::where.self"])
 
 
 def sequences() -> None:
