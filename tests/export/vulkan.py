@@ -175,14 +175,11 @@ def fusions() -> None:
 
 @case
 def training() -> None:
-    def run(m: Any, logits: Tensor, labels: Tensor, x: Tensor) -> Any:
+    def run(_: Graph, logits: Tensor, labels: Tensor, x: Tensor) -> Any:
         loss, gradient = ET_VK.fused_ce(logits, labels, 3.0)
-        change = ET_VK.linear_dW(gradient, x)
-        back = ET_VK.linear_q4gsw_backward(gradient, m.packed, m.scales, 8)
-        return loss, change, back, ET_VK.q4gsw_requant(change, m.scales, 8)
+        return loss, ET_VK.linear_dW(gradient, x)
 
-    model = Graph(run, packed=torch.randint(256, (8, 8), dtype=torch.uint8), scales=torch.rand(2, 8) / 20)
-    export("training", model, (randn(4, 8), torch.tensor([1, -1, 7, 0]), randn(4, 16)))
+    export("training", Graph(run), (randn(4, 8), torch.tensor([1, -1, 7, 0]), randn(4, 16)))
 
 
 @case

@@ -28,21 +28,27 @@ uint place(uvec4 view, uint batch, uint position, uint head) {
     return view.x + batch * view.y + position * view.z + head * view.w;
 }
 
+// A row's query and head. Rows past the end repeat the last one.
+uvec2 row_of(uint row, uint key_head) {
+    uint query = min(row, p.queries * p.sharing - 1), head = take(query, p.sharing);
+    return uvec2(query, key_head * p.sharing + head);
+}
+
 void main() {
     uint batch = group_index(), lane = gl_LocalInvocationID.x, slice = lane / WIDTH, rows = p.queries * p.sharing;
     uint column = take(batch, divide_up(p.value_depth, WIDTH)) * WIDTH + lane % WIDTH;
     uint first_row = take(batch, divide_up(rows, ROWS)) * ROWS, key_head = take(batch, p.key_heads);
     if (batch >= p.batches)
         return;
-    uint query[ROWS], head[ROWS];
+    uint query_at[ROWS];
     vec4 sums[ROWS], top[ROW_QUADS], total[ROW_QUADS];
     EACH(i, ROWS) {
-        query[i] = min(first_row + i, rows - 1);
-        head[i] = key_head * p.sharing + take(query[i], p.sharing);
+        uvec2 who = row_of(first_row + i, key_head);
+        query_at[i] = place(p.query[0], batch, who.x, who.y);
         sums[i] = total[i / 4] = vec4(0);
         top[i / 4] = vec4(-INFINITY);
     }
-    uint keys = min(p.keys, p.horizon + query[ROWS - 1] + 1);
+    uint keys = min(p.keys, p.horizon + row_of(first_row + ROWS - 1, key_head).x + 1);
     for (uint chunk = 0; chunk < keys; chunk += CHUNK) {
         uint own = chunk + 4 * lane;
         uvec4 key = min(own + uvec4(0, 1, 2, 3), keys - 1), key_at = place(p.key[0], batch, 0, key_head) + key * p.key[0].z;
@@ -51,17 +57,20 @@ void main() {
         for (uint d = 0; own < keys && d < p.depth; d++) {
             mat4 four = mat4(second_quad(key_at.x + d), second_quad(key_at.y + d), second_quad(key_at.z + d),
                              second_quad(key_at.w + d));
-            EACH(i, ROWS) scores[i] += first_quad(place(p.query[0], batch, query[i], head[i]) + d) * four;
+            EACH(i, ROWS) scores[i] += first_quad(query_at[i] + d) * four;
         }
-        EACH(i, ROWS) {
-            scores[i] *= p.scale;
+        // The rows go round through the registers, so that masking is compiled once.
+        [[dont_unroll]] for (uint row = first_row; row < first_row + ROWS; row++) {
+            uvec2 who = row_of(row, key_head);
+            vec4 score = scores[0] * p.scale;
             if (MASK != MASK_NONE) {
-                uvec4 at = place(p.mask[0], batch, query[i], head[i]) + key * p.mask_key;
+                uvec4 at = place(p.mask[0], batch, who.x, who.y) + key * p.mask_key;
                 ivec4 bits = ivec4(mask[at.x], mask[at.y], mask[at.z], mask[at.w]);
-                scores[i] = MASK == MASK_BOOL ? mix(vec4(-INFINITY), scores[i], bvec4(bits)) : scores[i] + intBitsToFloat(bits);
+                score = MASK == MASK_BOOL ? mix(vec4(-INFINITY), score, bvec4(bits)) : score + intBitsToFloat(bits);
             }
-            uint seen = min(keys, p.horizon + query[i] + 1);
-            scores[i] = mix(vec4(-INFINITY), scores[i], lessThan(own + uvec4(0, 1, 2, 3), uvec4(seen)));
+            EACH(i, ROWS - 1) scores[i] = scores[i + 1];
+            uint seen = min(keys, p.horizon + who.x + 1);
+            scores[ROWS - 1] = mix(vec4(-INFINITY), score, lessThan(own + uvec4(0, 1, 2, 3), uvec4(seen)));
         }
         barrier();
         EACH(q, ROW_QUADS) {
@@ -91,14 +100,13 @@ void main() {
     barrier();
     EACH(i, ROWS) weights[i * LANES + lane] = sums[i];
     barrier();
-    if (slice != 0 || column >= p.value_depth)
-        return;
-    for (uint other = 1; other < SLICES; other++)
-        EACH(i, ROWS) sums[i] += weights[i * LANES + other * WIDTH + lane];
-    EACH(i, ROWS) {
+    for (uint i = slice; column < p.value_depth && i < min(ROWS, rows - first_row); i += SLICES) {
+        vec4 sum = vec4(0);
+        [[dont_unroll]] for (uint other = 0; other < SLICES; other++)
+            sum += weights[i * LANES + other * WIDTH + lane % WIDTH];
+        uvec2 who = row_of(first_row + i, key_head);
         float divisor = total[i / 4][i % 4];
-        if (first_row + i < rows)
-            results[((batch * p.queries + query[i]) * p.key_heads * p.sharing + head[i]) * p.value_depth + column] =
-                divisor != 0 ? sums[i] / divisor : vec4(p.guarded != 0 ? 0.0 : NAN);
+        results[((batch * p.queries + who.x) * p.key_heads * p.sharing + who.y) * p.value_depth + column] =
+            divisor != 0 ? sum / divisor : vec4(p.guarded != 0 ? 0.0 : NAN);
     }
 }

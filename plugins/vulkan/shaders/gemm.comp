@@ -134,10 +134,14 @@ void main() {
     }
     if (idle || slice != 0)
         return;
-    EACH_QUAD(j) {
-        vec4 bias = bias_at(batch * p.columns + columns[j]);
-        EACH_ROW(i)
-            if (row + i < p.rows && column + j * p.width < p.columns)
-                finish(batch * p.out_batch + (row + i) * p.out_row + columns[j], sums[i * TILE_QUADS + j] + bias);
+    vec4 bias[TILE_QUADS];
+    EACH_QUAD(j) bias[j] = bias_at(batch * p.columns + columns[j]);
+    // The rows shift up through the registers, so that the epilogue is compiled once.
+    for (uint end = min(row + TILE_ROWS, p.rows); row < end; row++) {
+        EACH_QUAD(j)
+            if (column + j * p.width < p.columns)
+                finish(batch * p.out_batch + row * p.out_row + columns[j], sums[j] + bias[j]);
+        [[unroll]] for (uint t = TILE_QUADS; t < TILE; t++)
+            sums[t - TILE_QUADS] = sums[t];
     }
 }
