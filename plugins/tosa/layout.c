@@ -1,5 +1,7 @@
 #include "tosa/layout.h"
 
+#include "tosa/winograd.h"
+
 static void read_axis(tosa_axis *axis, const etd_node *node, tosa_product kind, size_t i) {
     axis->kernel = (size_t)etd_arg_tensor(node, ETD_EXACT_WEIGHT)->shape[i + (kind != TOSA_DEPTHWISE)];
     axis->stride = (size_t)etd_arg_item(node, ETD_EXACT_STRIDE, i);
@@ -41,7 +43,7 @@ etd_status tosa_lay_out(tosa_layout *layout, const etd_node *node, tosa_product 
             return etd_fail(err, ETD_E_LIMIT, "the input %s is too large with its padding", ETD_SHAPE(input));
     }
     size_t width = taps_span_rows(&l) ? l.axes[TOSA_ROW_AXIS].kernel : 1;
-    l.n_taps /= width;
+    l.n_taps = kind == TOSA_WINOGRAD ? TOSA_PLACES : l.n_taps / width;
     l.run = kind == TOSA_DEPTHWISE ? 1 : width * l.image_channels;
     l.pairs = etd_divide_up(l.run, 2);
     l.n_panels = etd_divide_up(l.channels, panel);
@@ -73,6 +75,10 @@ static void pack_panels(const void *context, size_t begin, size_t end) {
         size_t origin = panel / l.n_panels * depth * l.channels + first * channel_step;
         int16_t *packed = job->to + panel * l.planes * l.plane_size;
         memset(packed, 0, l.planes * l.plane_size * sizeof *packed);
+        if (l.kind == TOSA_WINOGRAD) {
+            tosa_winograd_pack(&l, job->call->node, first, count, packed);
+            continue;
+        }
         for (size_t tap = 0; tap < l.n_taps; tap++) {
             for (size_t k = 0; k < l.run; k++) {
                 const void *from = tosa_element(weight, origin + (tap * l.run + k) * depth_step);

@@ -7,7 +7,13 @@
 
 #include "tosa/tosa.h"
 
-typedef enum tosa_product { TOSA_CONV, TOSA_DEPTHWISE, TOSA_TRANSPOSED, TOSA_MATMUL } tosa_product;
+typedef enum tosa_product {
+    TOSA_CONV,
+    TOSA_WINOGRAD,
+    TOSA_DEPTHWISE,
+    TOSA_TRANSPOSED,
+    TOSA_MATMUL
+} tosa_product;
 
 enum { TOSA_AXES = 4, TOSA_ROW_AXIS = TOSA_AXES - 1 }; /* N, D, H and W */
 

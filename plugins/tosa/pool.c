@@ -44,19 +44,20 @@ static void pool_pixels(const void *context, size_t begin, size_t end) {
                      *out = etd_out_tensor(call->node, 0);
     bool greatest = *(const bool *)call->variant;
     size_t channels = (size_t)in->shape[3];
+    tosa_window pixels = {.dtype = in->dtype, .column_step = channels * etd_dtype_size(in->dtype)};
+    pixels.row_step = pixels.column_step * (size_t)in->shape[2];
     _Alignas(64) int32_t totals[TOSA_BLOCK] = {0};
     for (size_t pixel = begin; pixel < end; pixel++) {
         int64_t row = (int64_t)pixel / out->shape[2], top = row / out->shape[1] * in->shape[1];
         span ys = window(call->node, 0, row % out->shape[1]),
              xs = window(call->node, 1, (int64_t)pixel % out->shape[2]);
+        pixels.height = (size_t)(ys.end - ys.begin);
+        pixels.width = (size_t)(xs.end - xs.begin);
         for (size_t first = 0; first < channels; first += TOSA_BLOCK) {
             size_t count = ETD_MIN((size_t)TOSA_BLOCK, channels - first);
-            for (size_t c = 0; c < count; c++)
-                totals[c] = greatest ? INT32_MIN : 0;
-            for (int64_t y = top + ys.begin; y < top + ys.end; y++)
-                for (int64_t x = xs.begin; x < xs.end; x++)
-                    vectors->fold(totals, tosa_element(in, (size_t)(y * in->shape[2] + x) * channels + first),
-                                  in->dtype, count, greatest);
+            pixels.first =
+                tosa_element(in, (size_t)((top + ys.begin) * in->shape[2] + xs.begin) * channels + first);
+            vectors->fold(totals, &pixels, count, greatest);
             if (!greatest)
                 average(call, totals, count, (ys.end - ys.begin) * (xs.end - xs.begin));
             vectors->store(tosa_element(out, pixel * channels + first), totals, out->dtype, count);

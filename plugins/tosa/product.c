@@ -1,5 +1,5 @@
 /* Convolutions and matrix products. */
-#include "tosa/layout.h"
+#include "tosa/winograd.h"
 
 enum {
     /* So many pairs of an int16 times a byte fit 32 bits. */
@@ -9,13 +9,15 @@ enum {
     ALIGNMENT = 64,
     MACS_PER_STEP = 8,
     PIECES_PER_THREAD = 8,
+    /* Few enough that the lines which one panel reads are still cached for the next. */
+    DEPTHWISE_BLOCK_ROWS = 24,
 };
 
 typedef struct product_state {
     tosa_layout layout;
     int16_t *weights;                     /* NULL if they are not constant, and so are packed in each run */
     int32_t *bias, *multipliers, *shifts; /* for each channel of each panel */
-    size_t taps_at, weights_at;           /* in the scratch memory, after the image */
+    size_t taps_at, tiles_at, weights_at; /* in the scratch memory, after the image */
 } product_state;
 
 /* A piece of work is a block of one batch's pixels times a group of panels. */
@@ -59,15 +61,17 @@ static void fill_bias(const etd_node *node, const product_state *state) {
         state->bias[c] = (int32_t)bias_at(etd_arg_tensor(node, ETD_EXACT_BIAS), c);
 }
 
-static etd_status lay_out(cpu_call *call, etd_error *err) {
+static etd_status lay_out(cpu_call *call, tosa_product kind, etd_error *err) {
     product_state *state = call->state;
-    return tosa_lay_out(&state->layout, call->node, *(const tosa_product *)call->variant,
-                        tosa_vectors_for(call->isa)->panel, err);
+    return tosa_lay_out(&state->layout, call->node, kind, tosa_vectors_for(call->isa)->panel, err);
 }
 
 static etd_status prepare(cpu_call *call, etd_error *err) {
-    ETD_TRY(lay_out(call, err));
     product_state *state = call->state;
+    ETD_TRY(lay_out(call, *(const tosa_product *)call->variant, err));
+    if (tosa_winograd_suits(&state->layout, call->node) &&
+        etd_is_constant(call->node->args[ETD_EXACT_WEIGHT]))
+        ETD_TRY(lay_out(call, TOSA_WINOGRAD, err));
     const etd_host *host = call->host;
     size_t channels = state->layout.n_panels * state->layout.panel;
     state->bias = host->allocate(host, 3 * channels * sizeof *state->bias);
@@ -95,11 +99,15 @@ static etd_status prepare(cpu_call *call, etd_error *err) {
 }
 
 static etd_status reshape(cpu_call *call, etd_error *err) {
-    ETD_TRY(lay_out(call, err));
     product_state *state = call->state;
     const tosa_layout *layout = &state->layout;
+    ETD_TRY(lay_out(call, layout->kind, err));
+    if (layout->kind == TOSA_WINOGRAD && layout->image_size > SIZE_MAX / 64)
+        return etd_no_memory(err);
+    size_t tiles_size = layout->kind == TOSA_WINOGRAD ? TOSA_PLACES * tosa_winograd_place_size(layout) : 0;
     state->taps_at = etd_round_up((layout->image_size + IMAGE_SLACK) * sizeof(int16_t), ALIGNMENT);
-    state->weights_at = state->taps_at + etd_round_up(layout->n_taps * sizeof(tosa_tap), ALIGNMENT);
+    state->tiles_at = state->taps_at + etd_round_up(layout->n_taps * sizeof(tosa_tap), ALIGNMENT);
+    state->weights_at = state->tiles_at + tiles_size * sizeof(int16_t);
     call->scratch_bytes = state->weights_at + (state->weights ? 0 : layout->weights_size * sizeof(int16_t));
     return ETD_OK;
 }
@@ -175,7 +183,12 @@ static void run_piece(const product_job *job, size_t block, size_t group) {
     tosa_sums sums = job->sums;
     sums.pixels = in_image;
     sums.n_pixels = ETD_MIN(job->block_rows, job->pixels - start);
-    locate_pixels(&job->grid, batch * job->pixels + start, sums.n_pixels, in_image, in_output);
+    bool tiled = layout->kind == TOSA_WINOGRAD, inside[TOSA_BLOCK_ROWS];
+    size_t n_outputs = sums.n_pixels;
+    if (tiled)
+        n_outputs = tosa_winograd_locate(layout, start, sums.n_pixels, in_image, inside, in_output);
+    else
+        locate_pixels(&job->grid, batch * job->pixels + start, sums.n_pixels, in_image, in_output);
 
     size_t end = ETD_MIN((group + 1) * job->group_panels, layout->n_panels);
     for (size_t panel = group * job->group_panels; panel < end; panel++) {
@@ -189,16 +202,19 @@ static void run_piece(const product_job *job, size_t block, size_t group) {
                               .shifts = state->shifts + first,
                               .output = tosa_element(output, first),
                               .pixels = in_output,
-                              .n_pixels = sums.n_pixels,
+                              .n_pixels = n_outputs,
                               .channels = ETD_MIN(layout->panel, layout->channels - first),
                               .element_size = etd_dtype_size(output->dtype)};
         if (is_wide(job->node) || job->scaling.double_round) {
             sum_wide(job, &sums, partial, totals);
             finish_wide(job, &finish, first, totals);
-        } else {
-            job->vectors->sum(&sums, partial);
-            job->vectors->finish(&finish, partial);
+            continue;
         }
+        if (tiled)
+            tosa_winograd_sum(job->vectors, layout, &sums, inside, partial);
+        else
+            job->vectors->sum(&sums, partial);
+        job->vectors->finish(&finish, partial);
     }
 }
 
@@ -212,11 +228,11 @@ static void run_pieces(const void *context, size_t begin, size_t end) {
             run_piece(job, piece / job->groups, piece % job->groups);
 }
 
-static void run_grid(const etd_host *host, product_job *job) {
+/* `pixels` are those of all batches, and `most_rows` is a multiple of TOSA_TILE_ROWS. */
+static void run_blocks(const etd_host *host, product_job *job, size_t pixels, size_t most_rows) {
     const tosa_layout *layout = &job->state->layout;
-    job->pixels =
-        job->grid.size[0] * job->grid.size[1] * job->grid.size[2] * job->grid.size[3] / layout->batches;
-    size_t fewest_blocks = etd_divide_up(job->pixels, TOSA_BLOCK_ROWS);
+    job->pixels = pixels / layout->batches;
+    size_t fewest_blocks = etd_divide_up(job->pixels, most_rows);
     job->block_rows = etd_round_up(etd_divide_up(job->pixels, fewest_blocks), TOSA_TILE_ROWS);
     job->blocks = etd_divide_up(job->pixels, job->block_rows);
     size_t blocks = job->blocks * layout->batches;
@@ -253,10 +269,19 @@ static etd_status run(cpu_call *call, etd_error *err) {
                                 .taps = taps,
                                 .pairs = layout->pairs,
                                 .depthwise = layout->kind == TOSA_DEPTHWISE}};
+    if (layout->kind == TOSA_WINOGRAD) {
+        int16_t *tiles = (int16_t *)((char *)call->scratch + state->tiles_at);
+        tosa_winograd_transform(call, layout, call->scratch, tiles);
+        job.sums.input = tiles;
+        run_blocks(call->host, &job, tosa_winograd_tiles(layout), TOSA_BLOCK_TILES);
+        return ETD_OK;
+    }
     for (size_t i = 0; i < tosa_grid_count(layout); i++) {
         job.grid = tosa_grid_at(layout, i, taps);
         job.sums.n_taps = job.grid.n_taps;
-        run_grid(call->host, &job);
+        const size_t *size = job.grid.size;
+        run_blocks(call->host, &job, size[0] * size[1] * size[2] * size[3],
+                   job.sums.depthwise ? DEPTHWISE_BLOCK_ROWS : TOSA_BLOCK_ROWS);
     }
     return ETD_OK;
 }

@@ -50,6 +50,8 @@ enum {
     TOSA_MAX_PANEL = 32,  /* output channels that the widest instruction set sums together */
     TOSA_TILE_ROWS = 6,   /* pixels that are summed together */
     TOSA_BLOCK_ROWS = 96, /* pixels that share one pass over a panel's weights */
+    TOSA_PLACES = 16,     /* of a tile: see winograd.h */
+    TOSA_BLOCK_TILES = TOSA_BLOCK_ROWS / 4,
 };
 
 /* One place of a convolution's window: where its inputs and its weights begin. */
@@ -75,6 +77,13 @@ typedef struct tosa_finish {
     size_t n_pixels, channels, element_size;
 } tosa_finish;
 
+/* Pixels of int8 or int16. Steps are in bytes. */
+typedef struct tosa_window {
+    const char *first;
+    etd_dtype dtype;
+    size_t height, width, row_step, column_step;
+} tosa_window;
+
 /* The loops that are compiled for each instruction set. Dtypes are integers of up to 32 bits. */
 typedef struct tosa_vectors {
     size_t panel;
@@ -83,10 +92,14 @@ typedef struct tosa_vectors {
     void (*widen)(int16_t *to, const int8_t *from, size_t count, int16_t zero);
     void (*load)(int32_t *to, const void *from, etd_dtype dtype, size_t count);
     void (*store)(void *to, const int32_t *from, etd_dtype dtype, size_t count);
-    /* Adds int8 or int16 values to `totals`, or keeps the greater. */
-    void (*fold)(int32_t *totals, const void *from, etd_dtype dtype, size_t count, bool greater);
+    /* The sums, or the greatest values, of a window's first `count` channels. It fills whole vectors. */
+    void (*fold)(int32_t *totals, const tosa_window *window, size_t count, bool greatest);
     /* In place, on a block that is initialised to a multiple of TOSA_MAX_PANEL, with one channel. */
     void (*rescale)(int32_t *block, size_t count, const tosa_scaling *scaling);
+    /* Winograd's transforms: of one tile's inputs, at least 16 channels, and of sums [places][tiles][panel].
+     */
+    void (*to_places)(int16_t *to, size_t place_size, const int16_t *const *pixels, size_t channels);
+    void (*from_places)(int32_t *sums, const int32_t *places, size_t tiles, const bool *inside);
 } tosa_vectors;
 
 SIMD_DECLARE(extern const tosa_vectors, tosa_vectors);

@@ -162,19 +162,93 @@ static void store(void *restrict to, const int32_t *restrict from, etd_dtype dty
         memcpy(to, from, count * sizeof *from);
 }
 
-SIMD_INLINE void fold_typed(int32_t *restrict totals, const void *restrict from, bool bytes, size_t count,
-                            bool greater) {
-    for (size_t i = 0; i < count; i++) {
-        int32_t value = bytes ? ((const int8_t *)from)[i] : ((const int16_t *)from)[i];
-        totals[i] = greater ? ETD_MAX(totals[i], value) : (int32_t)((uint32_t)totals[i] + (uint32_t)value);
+SIMD_INLINE vi load_signed(const char *from, bool bytes) {
+    if (!bytes)
+        return (vi)(vu_load_halves((const int16_t *)from) << 16) >> 16;
+    return vi_load_signed_bytes(from);
+}
+
+SIMD_INLINE void fold_typed(int32_t *totals, const tosa_window *window, size_t count, bool bytes,
+                            bool greatest) {
+    const tosa_window w = *window;
+    for (size_t c = 0; c < count; c += LANES) {
+        vi total = vi_all(greatest ? INT32_MIN : 0);
+        for (size_t y = 0; y < w.height; y++) {
+            const char *from = w.first + y * w.row_step + c * (bytes ? 1 : 2);
+            for (size_t x = 0; x < w.width; x++) {
+                vi value = load_signed(from + x * w.column_step, bytes);
+                total = greatest ? vi_greater(total, value) : (vi)((vu)total + (vu)value);
+            }
+        }
+        vi_store(totals + c, total);
     }
 }
 
-static void fold(int32_t *totals, const void *from, etd_dtype dtype, size_t count, bool greater) {
-    if (dtype == ETD_INT8)
-        fold_typed(totals, from, true, count, greater);
+static void fold(int32_t *totals, const tosa_window *window, size_t count, bool greatest) {
+    if (window->dtype == ETD_INT8 && greatest)
+        fold_typed(totals, window, count, true, true);
     else
-        fold_typed(totals, from, false, count, greater);
+        fold_typed(totals, window, count, window->dtype == ETD_INT8, greatest);
 }
 
-const tosa_vectors SIMD_NAME(tosa_vectors) = {PANEL, sum, finish, widen, load, store, fold, rescale};
+enum { PLACE_LANES = LANES < 8 ? 8 : 16 };
+typedef uint16_t halves __attribute__((vector_size(2 * PLACE_LANES)));
+
+SIMD_INLINE void mix_four(halves *v, size_t step) {
+    halves a = v[0], b = v[step], c = v[2 * step], d = v[3 * step];
+    v[0] = a - c;
+    v[step] = b + c;
+    v[2 * step] = c - b;
+    v[3 * step] = b - d;
+}
+
+static void to_places(int16_t *to, size_t place_size, const int16_t *const *pixels, size_t channels) {
+    for (size_t next = 0; next < channels; next += PLACE_LANES) {
+        size_t c = ETD_MIN(next, channels - PLACE_LANES);
+        halves v[TOSA_PLACES];
+        SIMD_UNROLL
+        for (size_t i = 0; i < TOSA_PLACES; i++)
+            memcpy(&v[i], pixels[i] + c, sizeof *v);
+        SIMD_UNROLL
+        for (size_t i = 0; i < 4; i++)
+            mix_four(v + 4 * i, 1);
+        SIMD_UNROLL
+        for (size_t i = 0; i < 4; i++)
+            mix_four(v + i, 4);
+        SIMD_UNROLL
+        for (size_t i = 0; i < TOSA_PLACES; i++)
+            memcpy(to + i * place_size + c, &v[i], sizeof *v);
+    }
+}
+
+/* One vector of channels of a tile's four pixels. */
+SIMD_INLINE void gather_pixels(const int32_t *from, size_t step, vu *pixels) {
+    vu left[4], right[4];
+    SIMD_UNROLL
+    for (size_t y = 0; y < 4; y++) {
+        vu b = vu_load(from + (4 * y + 1) * step), c = vu_load(from + (4 * y + 2) * step);
+        left[y] = vu_load(from + 4 * y * step) + b + c;
+        right[y] = b - c - vu_load(from + (4 * y + 3) * step);
+    }
+    pixels[0] = left[0] + left[1] + left[2];
+    pixels[1] = right[0] + right[1] + right[2];
+    pixels[2] = left[1] - left[2] - left[3];
+    pixels[3] = right[1] - right[2] - right[3];
+}
+
+static void from_places(int32_t *sums, const int32_t *places, size_t tiles, const bool *inside) {
+    for (size_t lane = 0; lane < PANEL; lane += LANES) {
+        for (size_t tile = 0, row = 0; tile < tiles; tile++) {
+            vu pixels[4];
+            gather_pixels(places + tile * PANEL + lane, tiles * PANEL, pixels);
+            SIMD_UNROLL
+            for (size_t k = 0; k < 4; k++) {
+                vi_store(sums + row * PANEL + lane, (vi)pixels[k] >> 2);
+                row += inside[4 * tile + k];
+            }
+        }
+    }
+}
+
+const tosa_vectors SIMD_NAME(tosa_vectors) = {PANEL, sum,  finish,  widen,     load,
+                                              store, fold, rescale, to_places, from_places};

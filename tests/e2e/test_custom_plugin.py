@@ -14,7 +14,8 @@ def plugin_directory(tmp_path_factory):
     install = ["meson", "install", "-C", BUILD, "--no-rebuild", "--tags", "devel", "--destdir", folder / "root"]
     subprocess.run(install, check=True, capture_output=True)
     headers = next(folder.rglob("etd_plugin.h")).parent
-    compiler = json.loads((BUILD / "meson-info/intro-compilers.json").read_text())["host"]["c"]["exelist"]
+    command = json.loads((BUILD / "compile_commands.json").read_text())[0]["command"]
+    compiler = command.partition(" -")[0].split()  # the build's own, which may be a cross compiler
     shutil.copy(ROOT / "examples/plugin/example.c", folder)
     flags = ["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", "-Werror", f"-I{headers}"]
     subprocess.run([*compiler, *flags, "example.c", "-o", "etd-example.so", "-lm"], cwd=folder, check=True)
@@ -45,9 +46,9 @@ def test_its_refusal_reaches_the_user(extended, tmp_path):
     program = Case("plugins/example").model.read_bytes()
     assert program.count(b"stc") == 1
     (tmp_path / "model.pte").write_bytes(program.replace(b"stc", b"s?c"))
-    assert "the payload names an unknown function" in extended.fails("inspect", tmp_path / "model.pte")
+    assert "the payload names an unknown function" in extended.fails("run", tmp_path / "model.pte")
 
 
 def test_without_it_one_message_names_both(daemon):
-    message = daemon.fails("inspect", Case("plugins/example").model)
+    message = daemon.fails("run", Case("plugins/example").model)
     assert "example::row_norms.out" in message and "ChainBackend" in message

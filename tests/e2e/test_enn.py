@@ -98,16 +98,17 @@ def test_each_code_has_its_own_text_and_the_program_survives_it(start, vendor, t
 @pytest.mark.parametrize("function", ["EnnInitialize", OPEN, ALLOCATE, EXECUTE, RELEASE, CLOSE])
 def test_a_hang_costs_only_that_worker(start, vendor, tmp_path, function):
     (vendor / "fault").write_text(f"{function} hang")
-    daemon = start(quotas={"call_seconds": 1})
-    assert re.search("time|deadline", daemon.fails(*CASE.command(tmp_path)))
+    daemon = start(quotas={"call_seconds": 0.1}) if function == EXECUTE else start(load_seconds=1)
+    assert re.search("was killed", daemon.fails(*CASE.command(tmp_path)))
     wait_for_workers_to_end(daemon)
 
 
 def test_a_worker_that_hangs_as_it_ends_is_killed(start, vendor, tmp_path):
     (vendor / "fault").write_text("EnnDeinitialize hang")
-    daemon = start()
+    daemon = start(shutdown_seconds=1)
     daemon.ok(*CASE.command(tmp_path))
-    assert_all_released(daemon)
+    wait_for_workers_to_end(daemon)
+    assert calls(daemon)[-1] == "EnnDeinitialize"
 
 
 @pytest.mark.parametrize(
@@ -131,5 +132,5 @@ def test_a_payload_that_does_not_fit_is_refused(start, tmp_path, header, error):
 
 @pytest.mark.parametrize(("library", "cause"), [("libabsent.so", "libabsent.so"), ("libm.so.6", "lacks EnnInitialize")])
 def test_without_the_library_the_refusal_gives_the_reason(start_daemon, library, cause):
-    message = start_daemon({"plugins": {"enn": {"library": library}}}).fails("inspect", CASE.model)
+    message = start_daemon({"plugins": {"enn": {"library": library}}}).fails("run", CASE.model)
     assert cause in message and "format is closed" in message and "export the model without a delegate" in message

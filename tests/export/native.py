@@ -103,10 +103,9 @@ def sizes_as_numbers(x: Tensor) -> Any:
 
 
 def branches(x: Tensor, y: Tensor) -> Any:
-    def inner(a: Tensor, b: Tensor) -> Any:
-        return torch.cond(b.sum() > 0, lambda c: c.sin(), lambda c: c * 3, (a,)), b + 1
-
-    return torch.cond(x.sum() > 0, inner, lambda a, b: (a @ b, b.relu()), (x, y))
+    """The exporter does not delegate a cond that holds another."""
+    a, b = torch.cond(x.sum() > 0, lambda a, b: (a.sin(), b + a), lambda a, b: (a @ b, b.relu()), (x, y))
+    return torch.cond(y.sum() > 0, lambda c: c.cos(), lambda c: c * 3, (a,)), b
 
 
 class Buffers(nn.Module):

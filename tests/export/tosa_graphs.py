@@ -32,9 +32,9 @@ class Value(NamedTuple):
 
 
 class Graph:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, minor: int = 0) -> None:
         self.random = np.random.default_rng(seed)
-        self.writer = ts.TosaSerializer("", targetMajor=1, targetMinor=0, targetPatch=0, targetDraft=False)
+        self.writer = ts.TosaSerializer("", targetMajor=1, targetMinor=minor, targetPatch=0, targetDraft=minor > 0)
         self.inputs: list[np.ndarray] = []
         self.outputs: list[Value] = []
 
@@ -63,11 +63,19 @@ class Graph:
         return self.constant(self.ints(-128, 127) if type == "INT8" else 0, type)
 
     def op(self, name: str, inputs: Sequence[Value], shape: Sequence[int], type: str, *attributes: Any) -> Value:
-        result = Value(self.writer.addIntermediate(list(shape), getattr(ts.DType, type)).name, list(shape), type)
+        result = self.declare(shape, type)
+        self.add(name, inputs, [result], *attributes)
+        return result
+
+    def declare(self, shape: Sequence[int], type: str) -> Value:
+        if type == "SHAPE":
+            return Value(self.writer.addIntermediateShape(shape[0]).name, list(shape), type)
+        return Value(self.writer.addIntermediate(list(shape), getattr(ts.DType, type)).name, list(shape), type)
+
+    def add(self, name: str, inputs: Sequence[Value], outputs: Sequence[Value], *attributes: Any) -> None:
         attribute = ts.TosaSerializerAttribute()
         attribute.setAttribute(getattr(ts.Op, name), *attributes)
-        self.writer.addOperator(getattr(ts.Op, name), [x.name for x in inputs], [result.name], attribute)
-        return result
+        self.writer.addOperator(getattr(ts.Op, name), [x.name for x in inputs], [y.name for y in outputs], attribute)
 
     def show(self, value: Value, shift: int = 0) -> None:
         if value.type == "INT48":  # which the reference model cannot return
@@ -127,6 +135,17 @@ def matmul(g: Graph, type: str, batch: int, rows: int, depth: int, columns: int)
     operands = [g.input([batch, rows, depth], type), right, g.zero(type), g.zero(type)]
     sums = g.op("MATMUL", operands, [batch, rows, columns], SUMS[type])
     g.show(sums, 6) if type == "INT16" else g.finish(sums)
+
+
+def winograd(g: Graph) -> None:
+    """The convolutions that etd transforms, with odd sizes and channels, and with more than one block of tiles."""
+    for batch, height, width, channels in [(2, 7, 9, 17), (1, *g.ints(4, 6, 2), 32)]:
+        weight, bias = (
+            g.constant(g.draw(s, t, (-128, 127)), t) for s, t in [([19, 3, 3, channels], "INT8"), ([19], "INT32")]
+        )
+        operands = [g.input([batch, height, width + 1, channels], "INT8"), weight, bias, g.zero("INT8"), g.zero("INT8")]
+        geometry = [1, 1, 0, 1], [1, 1], [1, 1]
+        g.show(g.op("CONV2D", operands, [batch, height, width, 19], "INT32", *geometry, False, ts.DType.INT32))
 
 
 def products(g: Graph, type: str, weight_types: Sequence[str]) -> None:
@@ -212,6 +231,12 @@ def floats(g: Graph) -> None:
         g.show(g.op("CAST", [halves], [10], type))
     x = g.input([2, 4, 8], "FP32")
     g.show(g.op("REDUCE_PRODUCT", [x], [2, 1, 8], "FP32", 1))
+    half, whole = [g.declare([2, 4, 5], "FP32") for _ in "ri"], [g.declare(x.shape, "FP32") for _ in "riri"]
+    g.add("RFFT2D", [x], half, False)
+    g.add("FFT2D", [x, g.input(x.shape, "FP32")], whole[:2], False, False)
+    g.add("FFT2D", [whole[0], x], whole[2:], True, False)
+    for part in half + whole:
+        g.show(part)
 
 
 def integers(g: Graph, type: str) -> None:
@@ -225,6 +250,7 @@ KINDS: dict[str, Callable[[Graph], None]] = {
     "int8": lambda g: integers(g, "INT8"),
     "int16": lambda g: integers(g, "INT16"),
     "int32": wide_elements,
+    "winograd": winograd,
     "float": floats,
 }
 
@@ -251,6 +277,29 @@ def graph_case(name: str | Path, build: Callable[[Graph], None], seed: int) -> N
     write_case(name, program_of(g), [Call(g.inputs, outputs)])
 
 
+def version_1_1(name: str) -> None:
+    """The reference model takes no shape operators, so each result is shown as the length of a tile."""
+    g = Graph(0, minor=1)
+    x, one = g.input([1, 5, 6, 2], "FP32"), g.constant(1, "INT8")
+    five, three = g.op("DIM", [x], [1], "SHAPE", 1), g.constant(3, "SHAPE")
+    both = g.op("CONCAT_SHAPE", [five, three], [2], "SHAPE")
+    sizes = [(g.op("SLICE_SHAPE", [both, g.constant(1, "INT32"), g.constant(1, "INT32")], [1], "SHAPE"), 3)]
+    for op, size in {"SUB": 2, "MAX": 5, "MIN": 3, "MOD": 2, "DIV_CEIL": 2, "DIV_FLOOR": 1}.items():
+        sizes.append((g.op(f"{op}_SHAPE", [five, three], [1], "SHAPE"), size))
+    for op, size in {"EXP2": 32, "LOG2_CEIL": 3, "LOG2_FLOOR": 2}.items():
+        sizes.append((g.op(f"{op}_SHAPE", [five], [1], "SHAPE"), size))
+    for shape, size in sizes:
+        g.show(g.op("TILE", [one, shape], [size], "INT8"))
+    window = [g.constant(numbers, "SHAPE") for numbers in ([3, 2], [1, 2], [1, 1, 0, 0])]
+    g.show(g.op("MAX_POOL2D_ADAPTIVE", [x, *window], [1, 5, 3, 2], "FP32", PROPAGATE))
+    zero = g.zero("FP32")
+    g.show(g.op("AVG_POOL2D_ADAPTIVE", [x, zero, zero, *window], [1, 5, 3, 2], "FP32", ts.DType.FP32))
+    planes = torch.from_numpy(g.inputs[0]).permute(0, 3, 1, 2), [3, 2], [1, 2], [1, 0]
+    pooled = [torch.max_pool2d(*planes), torch.nn.functional.avg_pool2d(*planes, count_include_pad=False)]
+    outputs = [np.ones(size, np.int8) for _, size in sizes], [y.permute(0, 2, 3, 1) for y in pooled]
+    write_case(name, program_of(g), [Call(g.inputs, outputs)])
+
+
 def refused(name: str, op: str, divisor: int, error: str) -> None:
     g = Graph(0)
     g.show(g.op(op, [g.input([3], "INT32"), g.input([3], "INT32", (divisor, divisor))], [3], "INT32"))
@@ -260,6 +309,7 @@ def refused(name: str, op: str, divisor: int, error: str) -> None:
 def main() -> None:
     for kind, build in KINDS.items():
         graph_case(f"tosa/graph-{kind}", build, 0)
+    version_1_1("tosa/graph-1.1")
     refused("tosa/division-by-zero", "INTDIV", 0, "division by zero")
     refused("tosa/shift-too-far", "LOGICAL_LEFT_SHIFT", 32, "shift 32 is outside 0 to 31")
 

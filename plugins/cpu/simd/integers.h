@@ -30,6 +30,15 @@ SIMD_INLINE vu vu_load_halves(const int16_t *from) {
                          vmovl_u16((uint16x4_t)v), __builtin_convertvector(v, vu));
 }
 
+SIMD_INLINE vi vi_load_signed_bytes(const void *from) {
+    typedef int8_t signed_bytes __attribute__((vector_size(SIMD_LANES)));
+    signed_bytes v;
+    memcpy(&v, from, sizeof v);
+    return (vi)SIMD_PICK(_mm512_cvtepi8_epi32((__m128i)v),
+                         _mm256_cvtepi8_epi32(_mm_cvtsi64_si128((long long)v)),
+                         __builtin_convertvector(v, vi), __builtin_convertvector(v, vi));
+}
+
 SIMD_INLINE void vu_store_low_halves(void *to, vu v) {
     v_halves narrow = __builtin_convertvector(v, v_halves);
     memcpy(to, &narrow, sizeof narrow);
