@@ -2,6 +2,9 @@
 
 #include "tosa/winograd.h"
 
+/* Small enough that all the scratch memory that follows from it can be counted. */
+#define LARGEST_IMAGE (SIZE_MAX / 128)
+
 static void read_axis(tosa_axis *axis, const etd_node *node, tosa_product kind, size_t i) {
     axis->kernel = (size_t)etd_arg_tensor(node, ETD_EXACT_WEIGHT)->shape[i + (kind != TOSA_DEPTHWISE)];
     axis->stride = (size_t)etd_arg_item(node, ETD_EXACT_STRIDE, i);
@@ -39,7 +42,7 @@ etd_status tosa_lay_out(tosa_layout *layout, const etd_node *node, tosa_product 
         if (source >= 1 && kind != TOSA_MATMUL)
             read_axis(axis, node, kind, (size_t)source - 1);
         l.n_taps *= axis->kernel;
-        if (!etd_size_mul(l.image_size, axis->padded, &l.image_size) || l.image_size > SIZE_MAX / 8)
+        if (!etd_size_mul(l.image_size, axis->padded, &l.image_size) || l.image_size > LARGEST_IMAGE)
             return etd_fail(err, ETD_E_LIMIT, "the input %s is too large with its padding", ETD_SHAPE(input));
     }
     size_t width = taps_span_rows(&l) ? l.axes[TOSA_ROW_AXIS].kernel : 1;

@@ -1,6 +1,8 @@
+# The loops that only convert are left to the compiler's vectoriser.
 tosa_vectors = []
 foreach set, flags : simd_sets
-  tosa_vectors += static_library('tosa-' + set, 'vectors.c', c_args: flags, pic: true, dependencies: plugin_api)
+  tosa_vectors += static_library('tosa-' + set, 'vectors.c', c_args: [flags, '-ftree-vectorize'], pic: true,
+    dependencies: plugin_api)
 endforeach
 
 plugins += shared_library('etd-tosa',

@@ -13,19 +13,20 @@ enum {
     DEPTHWISE_BLOCK_ROWS = 24,
 };
 
+/* What is packed is the weights, and then the biases, multipliers and shifts of each panel's channels. */
 typedef struct product_state {
     tosa_layout layout;
-    int16_t *weights;                     /* NULL if they are not constant, and so are packed in each run */
-    int32_t *bias, *multipliers, *shifts; /* for each channel of each panel */
-    size_t taps_at, tiles_at, weights_at; /* in the scratch memory, after the image */
+    int16_t *packed;                     /* NULL unless all that is constant: it is then packed in each run */
+    size_t taps_at, tiles_at, packed_at; /* in the scratch memory, after the image */
 } product_state;
 
 /* A piece of work is a block of one batch's pixels times a group of panels. */
 typedef struct product_job {
     const etd_node *node;
-    const product_state *state;
+    const tosa_layout *layout;
     const tosa_vectors *vectors;
     tosa_scaling scaling;
+    const int32_t *bias, *multipliers, *shifts;
     tosa_grid grid;
     tosa_sums sums; /* for the first panel, with no pixels */
     size_t pixels, block_rows, blocks, group_panels, groups;
@@ -56,9 +57,25 @@ static int64_t bias_at(const etd_tensor *bias, size_t channel) {
                                     : ((const int32_t *)bias->data)[index];
 }
 
-static void fill_bias(const etd_node *node, const product_state *state) {
-    for (size_t c = 0; c < state->layout.channels; c++)
-        state->bias[c] = (int32_t)bias_at(etd_arg_tensor(node, ETD_EXACT_BIAS), c);
+static size_t padded_channels(const tosa_layout *layout) {
+    return layout->n_panels * layout->panel;
+}
+
+static size_t packed_bytes(const tosa_layout *layout) {
+    return layout->weights_size * sizeof(int16_t) + 3 * padded_channels(layout) * sizeof(int32_t);
+}
+
+static void pack(const cpu_call *call, const tosa_layout *layout, int16_t *packed) {
+    tosa_pack_weights(call, layout, packed);
+    tosa_scaling scaling = tosa_scaling_of(call->node, ETD_EXACT_SCALING);
+    int32_t *bias = (int32_t *)(packed + layout->weights_size);
+    size_t count = padded_channels(layout);
+    for (size_t c = 0; c < count; c++) {
+        size_t channel = ETD_MIN(c, layout->channels - 1), own = scaling.channels > 1 ? channel : 0;
+        bias[c] = (int32_t)bias_at(etd_arg_tensor(call->node, ETD_EXACT_BIAS), channel);
+        bias[count + c] = scaling.channels ? scaling.multipliers[own] : 0;
+        bias[2 * count + c] = scaling.channels ? scaling.shifts[own] : 0;
+    }
 }
 
 static etd_status lay_out(cpu_call *call, tosa_product kind, etd_error *err) {
@@ -68,33 +85,18 @@ static etd_status lay_out(cpu_call *call, tosa_product kind, etd_error *err) {
 
 static etd_status prepare(cpu_call *call, etd_error *err) {
     product_state *state = call->state;
-    ETD_TRY(lay_out(call, *(const tosa_product *)call->variant, err));
-    if (tosa_winograd_suits(&state->layout, call->node) &&
-        etd_is_constant(call->node->args[ETD_EXACT_WEIGHT]))
-        ETD_TRY(lay_out(call, TOSA_WINOGRAD, err));
-    const etd_host *host = call->host;
-    size_t channels = state->layout.n_panels * state->layout.panel;
-    state->bias = host->allocate(host, 3 * channels * sizeof *state->bias);
-    if (!state->bias)
-        return etd_no_memory(err);
-    state->multipliers = state->bias + channels;
-    state->shifts = state->multipliers + channels;
-    tosa_scaling scaling = tosa_scaling_of(call->node, ETD_EXACT_SCALING);
-    for (size_t c = 0; scaling.channels && c < channels; c++) {
-        state->multipliers[c] = scaling.multipliers[ETD_MIN(c, scaling.channels - 1)];
-        state->shifts[c] = scaling.shifts[ETD_MIN(c, scaling.channels - 1)];
-    }
-    if (etd_is_constant(call->node->args[ETD_EXACT_BIAS]))
-        fill_bias(call->node, state);
     const etd_value *weight = call->node->args[ETD_EXACT_WEIGHT];
-    if (!etd_is_constant(weight))
+    ETD_TRY(lay_out(call, *(const tosa_product *)call->variant, err));
+    if (!etd_is_constant(weight) || !etd_is_constant(call->node->args[ETD_EXACT_BIAS]))
         return ETD_OK;
-    state->weights = host->allocate(host, state->layout.weights_size * sizeof *state->weights);
-    if (!state->weights)
+    if (tosa_winograd_suits(&state->layout, call->node))
+        ETD_TRY(lay_out(call, TOSA_WINOGRAD, err));
+    state->packed = call->host->allocate(call->host, packed_bytes(&state->layout));
+    if (!state->packed)
         return etd_no_memory(err);
-    tosa_pack_weights(call, &state->layout, state->weights);
+    pack(call, &state->layout, state->packed);
     if (weight != call->node->args[ETD_EXACT_INPUT])
-        host->copied(host, weight);
+        call->host->copied(call->host, weight);
     return ETD_OK;
 }
 
@@ -102,13 +104,12 @@ static etd_status reshape(cpu_call *call, etd_error *err) {
     product_state *state = call->state;
     const tosa_layout *layout = &state->layout;
     ETD_TRY(lay_out(call, layout->kind, err));
-    if (layout->kind == TOSA_WINOGRAD && layout->image_size > SIZE_MAX / 64)
-        return etd_no_memory(err);
+
     size_t tiles_size = layout->kind == TOSA_WINOGRAD ? TOSA_PLACES * tosa_winograd_place_size(layout) : 0;
     state->taps_at = etd_round_up((layout->image_size + IMAGE_SLACK) * sizeof(int16_t), ALIGNMENT);
     state->tiles_at = state->taps_at + etd_round_up(layout->n_taps * sizeof(tosa_tap), ALIGNMENT);
-    state->weights_at = state->tiles_at + tiles_size * sizeof(int16_t);
-    call->scratch_bytes = state->weights_at + (state->weights ? 0 : layout->weights_size * sizeof(int16_t));
+    state->packed_at = state->tiles_at + tiles_size * sizeof(int16_t);
+    call->scratch_bytes = state->packed_at + (state->packed ? 0 : packed_bytes(layout));
     return ETD_OK;
 }
 
@@ -131,7 +132,7 @@ static void locate_pixels(const tosa_grid *grid, size_t first, size_t count, siz
 
 /* 64-bit sums, gathered from stretches that are short enough for 32 bits. */
 static void sum_wide(const product_job *job, const tosa_sums *all, int32_t *partial, int64_t *totals) {
-    const tosa_layout *layout = &job->state->layout;
+    const tosa_layout *layout = job->layout;
     size_t count = all->n_pixels * layout->panel, taps_at_once = ETD_MAX(SAFE_PAIRS / all->pairs, 1);
     memset(totals, 0, count * sizeof *totals);
     tosa_sums part = *all;
@@ -158,7 +159,7 @@ static void finish_wide(const product_job *job, const tosa_finish *finish, size_
     for (size_t c = 0; c < finish->channels; c++)
         biases[c] = (uint64_t)bias_at(bias, first + c);
     for (size_t row = 0; row < finish->n_pixels; row++) {
-        int64_t *sums = totals + row * job->state->layout.panel;
+        int64_t *sums = totals + row * job->layout->panel;
         void *to = (char *)finish->output + finish->pixels[row] * finish->element_size;
         int32_t scaled[TOSA_MAX_PANEL];
         for (size_t c = 0; c < finish->channels; c++) {
@@ -173,8 +174,7 @@ static void finish_wide(const product_job *job, const tosa_finish *finish, size_
 }
 
 static void run_piece(const product_job *job, size_t block, size_t group) {
-    const product_state *state = job->state;
-    const tosa_layout *layout = &state->layout;
+    const tosa_layout *layout = job->layout;
     const etd_tensor *output = etd_out_tensor(job->node, 0);
     _Alignas(ALIGNMENT) int32_t partial[TOSA_BLOCK_ROWS * TOSA_MAX_PANEL];
     int64_t totals[TOSA_BLOCK_ROWS * TOSA_MAX_PANEL];
@@ -197,9 +197,9 @@ static void run_piece(const product_job *job, size_t block, size_t group) {
         sums.weights =
             job->sums.weights + (batch * layout->n_panels + panel) * layout->planes * layout->plane_size;
         tosa_finish finish = {.scaling = &job->scaling,
-                              .bias = state->bias + first,
-                              .multipliers = state->multipliers + first,
-                              .shifts = state->shifts + first,
+                              .bias = job->bias + first,
+                              .multipliers = job->multipliers + first,
+                              .shifts = job->shifts + first,
                               .output = tosa_element(output, first),
                               .pixels = in_output,
                               .n_pixels = n_outputs,
@@ -220,7 +220,7 @@ static void run_piece(const product_job *job, size_t block, size_t group) {
 
 static void run_pieces(const void *context, size_t begin, size_t end) {
     const product_job *job = context;
-    size_t blocks = job->blocks * job->state->layout.batches;
+    size_t blocks = job->blocks * job->layout->batches;
     for (size_t piece = begin; piece < end; piece++)
         if (job->groups_first)
             run_piece(job, piece % blocks, piece / blocks);
@@ -230,7 +230,7 @@ static void run_pieces(const void *context, size_t begin, size_t end) {
 
 /* `pixels` are those of all batches, and `most_rows` is a multiple of TOSA_TILE_ROWS. */
 static void run_blocks(const etd_host *host, product_job *job, size_t pixels, size_t most_rows) {
-    const tosa_layout *layout = &job->state->layout;
+    const tosa_layout *layout = job->layout;
     job->pixels = pixels / layout->batches;
     size_t fewest_blocks = etd_divide_up(job->pixels, most_rows);
     job->block_rows = etd_round_up(etd_divide_up(job->pixels, fewest_blocks), TOSA_TILE_ROWS);
@@ -253,17 +253,18 @@ static etd_status run(cpu_call *call, etd_error *err) {
     if (!etd_numel(etd_out_tensor(node, 0)))
         return ETD_OK;
     tosa_tap *taps = (tosa_tap *)((char *)call->scratch + state->taps_at);
-    int16_t *weights =
-        state->weights ? state->weights : (int16_t *)((char *)call->scratch + state->weights_at);
-    if (!state->weights)
-        tosa_pack_weights(call, layout, weights);
-    if (!etd_is_constant(node->args[ETD_EXACT_BIAS]))
-        fill_bias(node, state);
+    int16_t *weights = state->packed ? state->packed : (int16_t *)((char *)call->scratch + state->packed_at);
+    if (!state->packed)
+        pack(call, layout, weights);
+    const int32_t *bias = (const int32_t *)(weights + layout->weights_size);
     tosa_fill_image(call, layout, call->scratch);
     product_job job = {.node = node,
-                       .state = state,
+                       .layout = layout,
                        .vectors = tosa_vectors_for(call->isa),
                        .scaling = tosa_scaling_of(node, ETD_EXACT_SCALING),
+                       .bias = bias,
+                       .multipliers = bias + padded_channels(layout),
+                       .shifts = bias + 2 * padded_channels(layout),
                        .sums = {.input = call->scratch,
                                 .weights = weights,
                                 .taps = taps,

@@ -105,7 +105,7 @@ def sizes_as_numbers(x: Tensor) -> Any:
 def branches(x: Tensor, y: Tensor) -> Any:
     """The exporter does not delegate a cond that holds another."""
     a, b = torch.cond(x.sum() > 0, lambda a, b: (a.sin(), b + a), lambda a, b: (a @ b, b.relu()), (x, y))
-    return torch.cond(y.sum() > 0, lambda c: c.cos(), lambda c: c * 3, (a,)), b
+    return torch.cond(y.sum() > 0, lambda c: c.cos(), lambda c: c + c, (a,)), b
 
 
 class Buffers(nn.Module):
