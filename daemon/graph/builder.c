@@ -7,9 +7,10 @@
 static etd_value **copy_row(etd_builder *b, etd_op op, size_t count, etd_value *const *values) {
     etd_value **copy = etd_build_alloc(b, count, sizeof(etd_value *));
     for (size_t i = 0; copy && i < count; i++) {
-        if (!values[i])
-            return etd_build_fail(b, ETD_E_PROGRAM, "%s: an argument or a result is missing",
-                                  etd_ops[op].name);
+        if (!values[i]) {
+            etd_build_fail(b, ETD_E_PROGRAM, "%s: an argument or a result is missing", etd_ops[op].name);
+            return NULL;
+        }
         copy[i] = values[i];
     }
     return copy;

@@ -116,7 +116,7 @@ etd_value *etd_constant(etd_builder *b, etd_dtype dtype, int rank, const int64_t
     if (bytes > size || (bytes && !data))
         return etd_build_fail(b, ETD_E_PROGRAM, "a %s constant of shape %s needs %zu bytes, and has %zu",
                               etd_dtype_name(dtype), ETD_SHAPE(&constant->tensor), bytes, data ? size : 0);
-    if (bytes && (uintptr_t)data % etd_dtype_size(dtype) == 0)
+    if (bytes && !((uintptr_t)data & (etd_dtype_size(dtype) - 1)))
         constant->tensor.data = (void *)data;
     else if (!give_buffer(b, constant))
         return NULL;

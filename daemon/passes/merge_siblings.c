@@ -34,8 +34,8 @@ static size_t find_siblings(etd_node *first, etd_node **siblings) {
 }
 
 static etd_value *join(etd_builder *b, etd_node *const *siblings, size_t count, size_t arg, int axis) {
-    etd_value *parts[MAX_SIBLINGS];
-    for (size_t i = 0; i < count; i++)
+    etd_value *parts[MAX_SIBLINGS] = {siblings[0]->args[arg]};
+    for (size_t i = 1; i < count; i++)
         parts[i] = siblings[i]->args[arg];
     return etd_is_none(parts[0]) ? parts[0]
                                  : ETD_APPLY(b, ETD_OP_CAT, etd_list(b, count, parts), etd_int(b, axis));

@@ -30,7 +30,8 @@ static const write_record *newest_over(const method_reader *r, place p) {
 }
 
 etd_value *pte_to_memory_order(method_reader *r, const slot *s, etd_value *logical) {
-    return s->type == VALUE_TENSOR ? etd_permute(&r->b, logical, s->declared->tensor.rank, s->dim_order) : logical;
+    return s->type == VALUE_TENSOR ? etd_permute(&r->b, logical, s->declared->tensor.rank, s->dim_order)
+                                   : logical;
 }
 
 etd_value *pte_from_memory_order(method_reader *r, const slot *s, etd_value *stored) {
@@ -90,12 +91,14 @@ static etd_value *piece(method_reader *r, slot *s, uint64_t *from) {
             end = ETD_MIN(end, newer.offset);
     }
     uint64_t size = etd_dtype_size(s->declared->tensor.dtype), first = *from - w->place.offset;
-    if (w->value->tensor.dtype != s->declared->tensor.dtype || first % size || (end - *from) % size ||
-        etd_is_dynamic(w->by->declared))
-        return etd_build_fail(b, ETD_E_PROGRAM, "value %td reads bytes that were written as another type or size",
+    if (!size || w->value->tensor.dtype != s->declared->tensor.dtype || first % size ||
+        (end - *from) % size || etd_is_dynamic(w->by->declared))
+        return etd_build_fail(b, ETD_E_PROGRAM,
+                              "value %td reads bytes that were written as another type or size",
                               s - r->slots);
     *from = end;
-    etd_value *flat = ETD_VIEW_AS(b, pte_to_memory_order(r, w->by, w->value), (int64_t)(w->place.bytes / size));
+    etd_value *flat =
+        ETD_VIEW_AS(b, pte_to_memory_order(r, w->by, w->value), (int64_t)(w->place.bytes / size));
     return ETD_APPLY(b, ETD_OP_SLICE_COPY_TENSOR, flat, etd_int(b, 0), etd_int(b, (int64_t)(first / size)),
                      etd_int(b, (int64_t)((end - w->place.offset) / size)), etd_int(b, 1));
 }
@@ -119,7 +122,9 @@ static etd_value *assemble(method_reader *r, slot *s) {
 static etd_value *as_declared(method_reader *r, const slot *s, etd_value *value) {
     const etd_tensor *t = &s->declared->tensor;
     bool same = etd_same_shape(&value->tensor, t) && (!etd_is_dynamic(value) || etd_is_dynamic(s->declared));
-    return same ? value : ETD_EMIT_LIKE(&r->b, ETD_OP_VIEW_COPY, s->declared, value, etd_ints(&r->b, (size_t)t->rank, t->shape));
+    return same ? value
+                : ETD_EMIT_LIKE(&r->b, ETD_OP_VIEW_COPY, s->declared, value,
+                                etd_ints(&r->b, (size_t)t->rank, t->shape));
 }
 
 static bool is_view_of(const slot *s, const write_record *w) {
@@ -137,7 +142,8 @@ static etd_value *load_bytes(method_reader *r, slot *s) {
         return NULL;
     const write_record *w = newest_over(r, s->place);
     if (w->by == s)
-        return etd_is_dynamic(s->declared) || etd_is_dynamic(w->value) ? w->value : as_declared(r, s, w->value);
+        return etd_is_dynamic(s->declared) || etd_is_dynamic(w->value) ? w->value
+                                                                       : as_declared(r, s, w->value);
     return is_view_of(s, w) ? as_declared(r, s, w->value) : assemble(r, s);
 }
 
@@ -162,7 +168,8 @@ static etd_value *load_leaf(method_reader *r, slot *s) {
     size_t length = view_chain(r, s, chain);
     etd_value *value = load_bytes(r, chain[length]);
     while (length--)
-        value = ETD_EMIT_LIKE(&r->b, ETD_OP_VIEW_COPY, chain[length]->declared, value, chain[length]->view_size);
+        value =
+            ETD_EMIT_LIKE(&r->b, ETD_OP_VIEW_COPY, chain[length]->declared, value, chain[length]->view_size);
     return value;
 }
 
@@ -205,13 +212,15 @@ static etd_value *reshaped_as(method_reader *r, etd_value *value, slot *base) {
         return NULL;
     for (int axis = 0; axis < old->tensor.rank; axis++)
         sizes[axis] = etd_size_of(&r->b, old, axis);
-    return ETD_EMIT_LIKE(&r->b, ETD_OP_VIEW_COPY, old, value, etd_list(&r->b, (size_t)old->tensor.rank, sizes));
+    return ETD_EMIT_LIKE(&r->b, ETD_OP_VIEW_COPY, old, value,
+                         etd_list(&r->b, (size_t)old->tensor.rank, sizes));
 }
 
 void pte_store(method_reader *r, slot *s, etd_value *value) {
     if (!s || !value || r->b.status != ETD_OK)
         return;
-    if (s->type > VALUE_STRING || value->kind == ETD_KIND_LIST || (s->type == VALUE_TENSOR) != etd_is_tensor(value)) {
+    if (s->type > VALUE_STRING || value->kind == ETD_KIND_LIST ||
+        (s->type == VALUE_TENSOR) != etd_is_tensor(value)) {
         etd_build_fail(&r->b, ETD_E_PROGRAM, "value %td cannot hold what is written to it", s - r->slots);
         return;
     }

@@ -89,7 +89,7 @@ static inline etd_layout *etd_layout_of(const etd_value *v) {
 }
 
 /* plan.c. The graph has been routed. `guard_inputs` is for inputs that a client can still write. */
-etd_status etd_plan_graph(etd_graph *graph, bool guard_inputs, etd_plan **plan, etd_error *err);
+etd_status etd_plan_graph(etd_graph *graph, bool guard_inputs, etd_plan **result, etd_error *err);
 
 /* alias.c. Whether a node can be a view of its first argument, given what its readers take. */
 bool etd_plan_alias(etd_node *node, etd_action *action);

@@ -20,7 +20,7 @@ typedef struct etd_plugin_options {
 
 /* Loads the shared objects, but starts no thread and opens no plugin until one is needed, so a sandbox can
  * be entered afterwards. A plugin that will not load, or is set {"enabled": false}, is disabled alone. */
-etd_status etd_plugins_load(const etd_plugin_options *options, etd_plugins **plugins, etd_error *err);
+etd_status etd_plugins_load(const etd_plugin_options *options, etd_plugins **result, etd_error *err);
 void etd_plugins_free(etd_plugins *plugins);
 
 /* Opens them all: [{name, available, device?, software?, delegate?, reason?}]. The caller's to delete. */

@@ -20,7 +20,7 @@ typedef struct etd_load_options {
 /* files[0] is the .pte and the rest are .ptd files. The program takes them over, also when it fails.
  * `plugins` must outlast it, and serves one program. */
 etd_status etd_program_load(etd_file *files, size_t n_files, const etd_load_options *options,
-                            etd_plugins *plugins, etd_program **program, etd_error *err);
+                            etd_plugins *plugins, etd_program **result, etd_error *err);
 void etd_program_free(etd_program *program);
 
 /* Tensors show their bounds; ETD_VALUE_DYNAMIC marks those that may be smaller, and ETD_VALUE_CONSTANT a
@@ -42,8 +42,9 @@ size_t etd_program_state_bytes(const etd_program *program);
 /* The caller's to delete; NULL with no memory.
  * {runnable, problems: [text], delegates: [id], memory: {file_bytes, weight_bytes, arena_bytes, state_bytes},
  *  methods: [{name, inputs: [VALUE], outputs: [VALUE], arena_bytes, passes: [{name, rewrites}],
- *             plan: [{backend, device, ops: [name], origin?, reason?, flops, inputs: [id], outputs: [VALUE]}]}]}
- * VALUE is {id, kind, dtype?, shape?, dynamic?}. `reason` says why a step left its delegate's plugin. */
+ *             plan: [{backend, device, ops: [name], origin?, reason?, flops, inputs: [id], outputs:
+ * [VALUE]}]}]} VALUE is {id, kind, dtype?, shape?, dynamic?}. `reason` says why a step left its delegate's
+ * plugin. */
 cJSON *etd_program_describe(const etd_program *program);
 /* [{name, signature, overloads}] from the operator table. */
 cJSON *etd_describe_ops(void);
@@ -52,7 +53,8 @@ cJSON *etd_describe_ops(void);
 etd_status etd_state_create(etd_program *program, etd_state **state, etd_error *err);
 void etd_state_free(etd_state *state);
 void etd_state_reset(etd_state *state);
-/* The saved form has a version, the program's identity and a checksum. A restore that fails changes nothing. */
+/* The saved form has a version, the program's identity and a checksum. A restore that fails changes nothing.
+ */
 size_t etd_state_saved_size(const etd_state *state);
 etd_status etd_state_save(const etd_state *state, void *saved, etd_error *err);
 etd_status etd_state_restore(etd_state *state, const void *saved, size_t size, etd_error *err);
