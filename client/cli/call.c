@@ -85,8 +85,9 @@ etd_status call_prepare(etd_context *context, const options *o, const call_optio
     etd_status status = ETD_OK;
     for (size_t i = 0; i < c->method->n_inputs && status == ETD_OK; i++) {
         const etd_arg *want = &c->method->inputs[i];
-        status = make_up ? input_make_up(want, &c->inputs[i], err)
-                         : input_parse(inputs.items[i], want, &o->image, &c->arena, &c->inputs[i], err);
+        status = i >= inputs.count
+                     ? input_make_up(want, &c->inputs[i], err)
+                     : input_parse(inputs.items[i], want, &o->image, &c->arena, &c->inputs[i], err);
         if (status != ETD_OK)
             status = etd_wrap(err, "input %zu", i);
     }

@@ -32,7 +32,8 @@ static void print_backends(const cJSON *plan) {
         snprintf(name.text, sizeof name.text, *device ? "%s (%s)" : "%s", json_text(step, "backend"), device);
         cJSON *count = json_at(counts, name.text);
         count = count ? count : cJSON_AddNumberToObject(counts, name.text, 0);
-        cJSON_SetNumberValue(count, count->valuedouble + 1);
+        if (count)
+            count->valueint++;
     }
     cJSON_ArrayForEach (step, counts)
         printf("  %d step%s on %s\n", step->valueint, step->valueint == 1 ? "" : "s", step->string);

@@ -85,7 +85,7 @@ etd_status report_top(const options *o, const etd_result *result, cJSON *report,
     while (axis && scores->shape[axis] == 1)
         axis--;
     size_t count = (size_t)scores->shape[axis],
-           rows = etd_arg_bytes(scores) / etd_dtype_size(scores->dtype) / count, size;
+           rows = etd_arg_bytes(scores) / etd_dtype_bytes(scores->dtype) / count, size;
     entry *classes = calloc(count, sizeof *classes);
     uint8_t *labels = NULL;
     etd_status status = !classes    ? etd_no_memory(err)

@@ -51,7 +51,7 @@ class Daemon:
 
     def start(self) -> None:
         with open(self.folder / "log", "ab") as log:
-            words = [self.program, "--socket", self.socket, "--config", self.config]
+            words: list[str | Path] = [self.program, "--socket", self.socket, "--config", self.config]
             self.process = subprocess.Popen(words, env=self.env, stdout=log, stderr=log)
         deadline = time.monotonic() + PATIENCE
         while not self._listening():
