@@ -44,7 +44,9 @@ static void read_operator(tosa_block *block, const tosa_row *row, fb_table entry
                    outputs.count,
                    etd_build_alloc(b, inputs.count, sizeof(etd_value *)),
                    outputs};
-    for (size_t i = 0; n.in && i < n.n_in; i++)
+    if (!n.in)
+        return;
+    for (size_t i = 0; i < n.n_in; i++)
         n.in[i] = tosa_load(block, fb_string_at(inputs, i));
     if (n.n_out)
         tosa_declared(b, etd_names_find(b, &block->names, fb_string_at(outputs, 0)), &n.out);
@@ -126,7 +128,9 @@ static void read_main(tosa_block *top) {
         etd_build_fail(top->b, ETD_E_PROGRAM, "it has %zu inputs and %zu outputs, and the call %zu arguments",
                        n_inputs, n_outputs, call->n_args);
     etd_value **inputs = etd_build_alloc(top->b, n_inputs, sizeof(etd_value *));
-    for (size_t i = 0; inputs && i < n_inputs; i++)
+    if (!inputs)
+        return;
+    for (size_t i = 0; i < n_inputs; i++)
         inputs[i] = etd_delegate_input(call, i, ETD_MEMORY_ORDER);
     const etd_value *outputs =
         top->b->status == ETD_OK ? tosa_read_block(top, block, n_inputs, inputs) : NULL;

@@ -69,7 +69,7 @@ tosa_reader tosa_read_cond, tosa_read_loop, tosa_read_custom;
 /* tosa.c */
 fb_table tosa_find_block(tosa_block *around, const char *name);
 /* Reads a block into the builder's graph, and returns the list of its outputs. */
-etd_value *tosa_read_block(tosa_block *around, fb_table block, size_t n_inputs, etd_value *const *inputs);
+etd_value *tosa_read_block(tosa_block *around, fb_table table, size_t n_inputs, etd_value *const *inputs);
 
 /* tosa_values.c */
 void tosa_declare_names(tosa_block *block, fb_table table);

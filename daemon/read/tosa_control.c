@@ -103,7 +103,7 @@ etd_value *tosa_read_custom(const tosa_node *n) {
     args[n->n_in] =
         etd_constant(b, ETD_UINT8, 1, &(int64_t){(int64_t)bytes.count}, fb_bytes(bytes), bytes.count);
     for (size_t i = 0; i < n->n_out; i++) {
-        etd_tensor t;
+        etd_tensor t = {0};
         if (tosa_declared(b, etd_names_find(b, &n->block->names, fb_string_at(n->out_names, i)), &t))
             outs[i] = etd_new_tensor(b, t.dtype, t.rank, t.shape);
     }

@@ -64,7 +64,8 @@ etd_value *tosa_read_clamp(const tosa_node *n) {
 }
 
 static int32_t largest(etd_dtype dtype) {
-    return INT32_MAX >> (32 - 8 * ETD_MIN(etd_dtype_size(dtype), 4));
+    size_t size = etd_dtype_size(dtype);
+    return size == 1 ? INT8_MAX : size == 2 ? INT16_MAX : INT32_MAX;
 }
 
 /* Unlike PyTorch, TOSA rounds a float to the nearest integer, and saturates. */

@@ -130,7 +130,7 @@ static bool refuse_nested_variable(tosa_block *block, const etd_name *name) {
 
 static etd_value *first_value(tosa_block *block, const etd_name *name) {
     etd_builder *b = block->b;
-    etd_tensor t;
+    etd_tensor t = {0};
     if (!tosa_declared(b, name, &t))
         return b->status == ETD_OK ? constant_shape(b, name) : NULL;
     if (!is_variable(name))
@@ -159,7 +159,7 @@ static bool shapes_agree(const etd_tensor *declared, const etd_value *value) {
 void tosa_store(tosa_block *block, const char *name, etd_value *value) {
     etd_builder *b = block->b;
     etd_name *found = etd_names_find(b, &block->names, name);
-    etd_tensor t;
+    etd_tensor t = {0};
     bool tensor = tosa_declared(b, found, &t);
     if (!found || !value || tensor != etd_is_tensor(value)) {
         etd_build_fail(b, ETD_E_PROGRAM, "'%.100s' confuses a tensor and a shape", name);
@@ -178,7 +178,7 @@ void tosa_store(tosa_block *block, const char *name, etd_value *value) {
 
 void tosa_store_input(tosa_block *block, const char *name, etd_value *value) {
     etd_builder *b = block->b;
-    etd_tensor t;
+    etd_tensor t = {0};
     bool tensor = tosa_declared(b, etd_names_find(b, &block->names, name), &t);
     if (!value || etd_is_tensor(value))
         value = tensor ? etd_cast(b, value, t.dtype) : value;

@@ -32,7 +32,8 @@ typedef struct elementwise_job {
 } elementwise_job;
 
 static int bits_of(const etd_tensor *t) {
-    return 8 * (int)etd_dtype_size(t->dtype);
+    size_t size = etd_dtype_size(t->dtype);
+    return size == 1 ? 8 : size == 2 ? 16 : 32;
 }
 
 static etd_claim claim(const cpu_call *call, etd_error *why) {

@@ -1,11 +1,10 @@
 """Fixtures for the reader of CpuBackend and NativeBackend payloads."""
 
 import copy
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from cases import Call, export_case, write_case
+from cases import Call, Function, export_case, write_case
 from executorch.backends.native import get_default_compile_config, get_default_passes
 from executorch.backends.native.partitioner import NativePartitioner
 from executorch.exir import to_edge_transform_and_lower
@@ -15,15 +14,6 @@ from torch.export import Dim
 from torch.nn import functional as F
 from torchao.quantization import Int8DynamicActivationIntxWeightConfig, IntxWeightOnlyConfig, quantize_
 from torchao.quantization.granularity import PerAxis, PerGroup
-
-
-class Function(nn.Module):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs: Any) -> Any:
-        return self.function(*inputs)
 
 
 def native_case(name: str, model: nn.Module, *inputs: tuple[Any, ...], sizes: Any = None, **keys: Any) -> None:

@@ -3,12 +3,11 @@
 from typing import Any
 
 import torch
-from cases import Call, export_case, write_case
+from cases import Call, Function, export_case, write_case
 from executorch.backends.arm import quantizer as q
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from lowering import lower
-from native import Function
 from torch import Tensor, nn
 from torch.export import Dim
 from torch.nn import functional as F
