@@ -196,7 +196,7 @@ START_TEST(survives_damage) {
     int refused = 0;
     for (int trial = 0; trial < TRIALS; trial++) {
         seed = seed * 6364136223846793005U + 1442695040888963407U;
-        uint8_t *byte = start + (seed >> 33) % (trial % 4 ? commands_end : bytes.size);
+        uint8_t *byte = start + (seed >> 33) % ETD_MAX(trial % 4 ? commands_end : bytes.size, 1);
         uint8_t bit = (uint8_t)(1 << (seed >> 30 & 7));
         *byte ^= bit;
         refused += run_payload(bytes, &err) != ETD_OK;
