@@ -7,8 +7,9 @@ from harness import BUILD, Case
 
 FIELDS = ["config", "sram_size", "trouble", "created", "submitted", "sram_used"]
 HEALTHY, FAULTING, HANGING, NO_MEMORY, OTHER_DRIVER = range(5)
-CASES = [case for case in Case.all() if case.name.startswith("ethosu/")]
-STRIPES, RESIZES, GATHER = "ethosu/stripes-u65-256", "ethosu/only-u85-256", "ethosu/gather-u85-256"
+NETWORK, RESIZES, GATHER = "ethosu/network-u65-256", "ethosu/only-u85-256", "ethosu/gather-u85-256"
+WITH_RESIZE = {RESIZES, "ethosu/windows-u85-512"}  # which the driver refuses
+CASES = [case for case in Case.all() if case.name.startswith("ethosu/") and case.name not in WITH_RESIZE]
 
 
 class Device:
@@ -55,13 +56,13 @@ def run_and_check(daemon, case, out):
 def test_the_model_says_what_it_is(daemon):
     assert plugin_of(daemon)["software"]
     assert "functional model" in plugin_of(daemon)["device"]
-    assert "functional model" in daemon.ok("inspect", Case(STRIPES).model)
+    assert "functional model" in daemon.ok("inspect", Case(NETWORK).model)
 
 
 def test_the_model_can_stand_for_one_npu(start_daemon, tmp_path):
     daemon = start_daemon({"plugins": {"ethosu": {"npu": "ethos-u85-256"}}})
     run_and_check(daemon, Case(GATHER), tmp_path)
-    message = daemon.fails(*Case(STRIPES).command(tmp_path))
+    message = daemon.fails(*Case(NETWORK).command(tmp_path))
     assert "compiled for ethos-u65-256, but the NPU here is ethos-u85-256" in message
 
 
@@ -76,7 +77,7 @@ def test_the_model_can_stand_for_one_npu(start_daemon, tmp_path):
 def test_a_bad_setting_disables_the_plugin(start_daemon, tmp_path, settings, reason):
     daemon = start_daemon({"plugins": {"ethosu": settings}})
     assert reason in plugin_of(daemon)["reason"]
-    assert reason in daemon.fails(*Case(STRIPES).command(tmp_path))
+    assert reason in daemon.fails(*Case(NETWORK).command(tmp_path))
 
 
 def test_missing_external_blocks_are_named(daemon):
@@ -84,7 +85,7 @@ def test_missing_external_blocks_are_named(daemon):
     assert "is missing" in daemon.fails("run", case.model, *case.inputs())
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.name != RESIZES], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_fixtures_run_through_the_driver(board, tmp_path, case):
     daemon, device = board(case.name)
     run_and_check(daemon, case, tmp_path)
@@ -98,8 +99,8 @@ def test_a_device_is_described(board):
 
 
 def test_buffers_are_made_once_and_sram_is_used(board, tmp_path):
-    daemon, device = board(STRIPES, 384 << 10)
-    run_and_check(daemon, Case(STRIPES), tmp_path)
+    daemon, device = board(NETWORK, 384 << 10)
+    run_and_check(daemon, Case(NETWORK), tmp_path)
     assert (device["created"], device["submitted"]) == (3, 2)  # commands, constants and scratch, for two calls
     assert device["sram_used"] > 0
 
@@ -107,27 +108,27 @@ def test_buffers_are_made_once_and_sram_is_used(board, tmp_path):
 @pytest.mark.parametrize("npu", ["u65-512", "u85-256"])
 def test_another_npu_is_refused(board, tmp_path, npu):
     daemon, device = board(npu)
-    message = daemon.fails(*Case(STRIPES).command(tmp_path))
+    message = daemon.fails(*Case(NETWORK).command(tmp_path))
     assert f"compiled for ethos-u65-256, but the NPU here is ethos-{npu}" in message
     assert device["created"] == 0
 
 
 @pytest.mark.parametrize(("trouble", "message"), [(FAULTING, "faulted or stalled"), (HANGING, "NPU timed out")])
 def test_a_failed_job_is_an_error_and_the_next_one_runs(board, tmp_path, trouble, message):
-    daemon, device = board(STRIPES)
-    run_and_check(daemon, Case(STRIPES), tmp_path / "before")
+    daemon, device = board(NETWORK)
+    run_and_check(daemon, Case(NETWORK), tmp_path / "before")
     device["trouble"] = trouble
-    assert message in daemon.fails(*Case(STRIPES).command(tmp_path))
+    assert message in daemon.fails(*Case(NETWORK).command(tmp_path))
     device["trouble"] = HEALTHY
-    run_and_check(daemon, Case(STRIPES), tmp_path / "after")
+    run_and_check(daemon, Case(NETWORK), tmp_path / "after")
     assert daemon.json("status")["worker_crashes"] == 0
 
 
 @pytest.mark.parametrize(
     ("name", "trouble", "message"),
     [
-        (STRIPES, NO_MEMORY, "refused a buffer: Cannot allocate memory"),
-        (STRIPES, OTHER_DRIVER, "not a device of Linux's ethosu accel driver"),
+        (NETWORK, NO_MEMORY, "refused a buffer: Cannot allocate memory"),
+        (NETWORK, OTHER_DRIVER, "not a device of Linux's ethosu accel driver"),
         (RESIZES, HEALTHY, "has a RESIZE"),
     ],
 )

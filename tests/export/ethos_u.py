@@ -114,20 +114,20 @@ def wide_tables() -> Example:
 
 
 def u85_only() -> Example:
-    def forward(layers: Sequence[nn.Module], x: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
+    def forward(layers: Sequence[nn.Module], x: Tensor, y: Tensor, a: Tensor, b: Tensor) -> list[Tensor]:
         images = [
             F.interpolate(x, (9, 13), mode="bilinear", align_corners=True),
             F.interpolate(x, (10, 3), mode="bilinear"),
             F.interpolate(x, (7, 9)),
             layers[0](x.unsqueeze(0)),
-            torch.where(x > 0.3, x, -x),
+            torch.where(y > 0.3, y, -y),
             x.flip(1),
             x.flip(3),
         ]
-        return [*images, a // b, a & b, a ^ b, a >> (b & 3), a >= b, a == b]
+        return [*images, a // b, a & b, a ^ b, torch.bitwise_right_shift(a, b & 3), a >= b, a == b]
 
     integers = torch.randint(-50, 50, (3, 7), dtype=torch.int32), torch.randint(1, 9, (3, 7), dtype=torch.int32)
-    return Function(forward, nn.Conv3d(1, 2, 3)), (torch.randn(1, 4, 5, 6), *integers)
+    return Function(forward, nn.Conv3d(1, 2, 3)), (torch.randn(1, 4, 5, 6), torch.randn(3, 7), *integers)
 
 
 def gather() -> Example:
@@ -139,16 +139,23 @@ def gather() -> Example:
 
 
 def branch() -> Example:
-    def forward(_: object, x: Tensor) -> Tensor:
-        return torch.cond(x.sum() > 0, lambda t: t.abs(), lambda t: t + t, [x])
+    def forward(_: object, x: Tensor, y: Tensor) -> Tensor:
+        return torch.cond(x > y[:1], lambda t: t * t, lambda t: t + t, [y])
 
-    return Function(forward), (torch.tensor([[1.0, -2.0, 3.0, 2.5], [-3.0, 0.5, 1.5, -1.0]]),)
+    return Function(forward), (torch.tensor([5], dtype=torch.int32), torch.tensor([3, -4, 7], dtype=torch.int32))
+
+
+def loop() -> Example:
+    def forward(_: object, x: Tensor, limit: Tensor) -> Any:
+        return torch.while_loop(lambda t, n: (t < n).squeeze(), lambda t, n: (t * t + t, n + t), (x, limit))
+
+    return Function(forward), (torch.tensor([2], dtype=torch.int32), torch.tensor([1000], dtype=torch.int32))
 
 
 def network() -> Example:
-    """Compiled for size, its layers run in stripes through rolling buffers."""
-    layers = nn.Conv2d(1, 24, 3, padding=1), nn.ReLU(), nn.MaxPool2d(3, 1, 1), nn.Conv2d(24, 2, 3, stride=2)
-    return nn.Sequential(*layers), (torch.randn(1, 1, 32, 24),)
+    """For the options that change how a program is laid out."""
+    layers = nn.Conv2d(1, 24, 3, padding=1), nn.ReLU(), nn.Conv2d(24, 24, 3, groups=24), nn.Conv2d(24, 2, 3, stride=2)
+    return nn.Sequential(*layers), (torch.randn(1, 1, 48, 24),)
 
 
 @dataclass
@@ -172,7 +179,8 @@ RECIPES = {
     "only-u85-256": Recipe(u85_only, "u85-256"),
     "gather-u85-256": Recipe(gather, "u85-256"),
     "branch-u85-256": Recipe(branch, "u85-256", negate=True),
-    "stripes-u65-256": Recipe(network, "u65-256", ["--optimise=Size", "--arena-cache-size=8192"], negate=True),
+    "loop-u85-256": Recipe(loop, "u85-256", negate=True),
+    "network-u65-256": Recipe(network, "u65-256", ["--optimise=Size", "--arena-cache-size=8192"], negate=True),
     "separate-u85-256": Recipe(network, "u85-256", ["--cop-format=COP2", "--separate-io-regions"]),
     "external-u55-256": Recipe(network, "u55-256", external=True),
 }

@@ -102,6 +102,9 @@ static const struct {
     program program;
     uint8_t output[4];
 } results[] = {
+    {{U55, WORDS(ROW(2), SET(NPU_OFM_HEIGHT_M1, 1), NPU_MAP_BASE0 + 2, 20, NPU_MAP_BASE0 + NPU_OFM + 2, 34,
+                 NPU_OP_POOL, STOP)},
+     {0, 1, 20, 21}},
     {{U55, WORDS(ROW(4), SET(NPU_MAP_WIDTH0_M1, 1), NPU_MAP_BASE0 + 1, 9, NPU_OP_POOL, STOP)}, {0, 1, 9, 10}},
     {{U55, WORDS(ROW(4), NPU_MAP_BASE0, 3, SET(NPU_MAP_STRIDE_X, 0xff), UINT32_MAX, NPU_OP_POOL, STOP)},
      {3, 2, 1, 0}},
