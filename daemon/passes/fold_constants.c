@@ -16,9 +16,9 @@ static size_t tensor_bytes(size_t count, etd_value **values) {
 static bool is_foldable(const etd_rewrite *r, const etd_node *node) {
     if (etd_op_has(node, ETD_RANDOM) || etd_node_info(node)->bodies[0])
         return false;
-    /* An int32 constant is a bias, which the integer operators take as real numbers. */
+    /* An int32 constant is a bias, which the integer operators take as real numbers. So too one number. */
     if (etd_op_has(node, ETD_FOLD_LAST) && r->stage != ETD_STAGE_FINISH &&
-        etd_arg_tensor(node, 0)->dtype != ETD_INT32)
+        etd_arg_tensor(node, 0)->dtype != ETD_INT32 && etd_numel(etd_out_tensor(node, 0)) != 1)
         return false;
     /* A linear reads its weight as it lies, not transposed or repeated, which saves a copy of it. */
     if (r->stage == ETD_STAGE_RECOGNISE &&

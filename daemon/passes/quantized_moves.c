@@ -38,7 +38,8 @@ static bool sink_dequantize(etd_rewrite *r, etd_node *node) {
     etd_node *dequantize = singles >= 0                                  ? blocks
                            : etd_match_dequantized(node->args[0], &step) ? step.node
                                                                          : NULL;
-    if (!dequantize || etd_is_constant(dequantize->args[0]) || !r->host->on_cpu(r->host->context, node))
+    if (!dequantize || (singles >= 0 && etd_is_constant(dequantize->args[0])) ||
+        !r->host->on_cpu(r->host->context, node))
         return false;
     etd_value *out = node->outs[0];
     etd_value *moved = etd_redo(r->b, node, dequantize->args[0], out, etd_arg_tensor(dequantize, 0)->dtype);
