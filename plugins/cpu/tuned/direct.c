@@ -10,11 +10,11 @@
 
 enum {
     MOST_BLOCK_PIXELS = 216,
+    BLOCK_FLOATS = 50000,  /* of the input, which stay in the level 2 cache while the panels go by */
+    DEEPEST_PRODUCT = 768, /* taps times channels in one pass */
+    THINNEST_SLICE = 96,
     SMALL_WEIGHT_BYTES = 256 << 10,
 };
-static const int64_t DEEPEST_PRODUCT = 768; /* taps times channels in one pass */
-static const int64_t BLOCK_FLOATS =
-    50000; /* of the input, which stay in the level 2 cache while panels go by */
 
 typedef struct axis_run {
     int64_t output, count;
@@ -111,7 +111,8 @@ static size_t plan_weights(void *state, const conv_problem *p) {
     choose_taps(&plan->y, &p->y, p);
     choose_taps(&plan->x, &p->x, p);
     weight_view w = chosen_weights(plan, p);
-    plan->weights = plan_packing(&w, ETD_MAX(DEEPEST_PRODUCT / ETD_MAX(w.taps_y * w.taps_x, 1), 96));
+    plan->weights =
+        plan_packing(&w, ETD_MAX(DEEPEST_PRODUCT / ETD_MAX(w.taps_y * w.taps_x, 1), THINNEST_SLICE));
     return packed_bytes(&plan->weights);
 }
 

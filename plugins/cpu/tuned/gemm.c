@@ -2,6 +2,8 @@
 
 #include "cpu/tuned/tile.h"
 
+enum { LONG_STRETCH = 64 };
+
 /* What the tiles of a pass share. */
 typedef struct sweep {
     int64_t tap_floats, b_step_y, b_step_x;
@@ -158,8 +160,6 @@ typedef void tile_kernel(const gemm_pass *pass, const gemm_tile *tile, int64_t a
 EACH_TILE_HEIGHT(KERNELS)
 
 static tile_kernel *const kernels[GEMM_ROWS + 1][2] = {EACH_TILE_HEIGHT(KERNEL_ROW)};
-
-static const int64_t LONG_STRETCH = 64;
 
 static sweep plan_sweep(const gemm_pass *pass, const gemm_tile *tiles, int64_t count) {
     int64_t tap_floats = pass->depth * pass->b_pitch;

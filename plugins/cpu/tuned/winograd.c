@@ -11,11 +11,13 @@
 #include "cpu/tuned/tile.h"
 #include "cpu/tuned/winograd.h"
 
-enum { MOST_BLOCK_TILES = 72, RUNS_IN_A_ROW = 16 };
-static const int64_t CACHED_IMAGE_FLOATS = 500000;
-static const int64_t MOST_KEPT_FLOATS = 300000;
-static const int64_t KEPT_BLOCK_TILES = 24;
-static const int64_t FLY_BLOCK_TILES = 72;
+enum {
+    MOST_KEPT_FLOATS = 300000, /* of transformed weights */
+    KEPT_BLOCK_TILES = 24,
+    MOST_BLOCK_TILES = 72, /* where each block transforms the weights anew */
+    CACHED_IMAGE_FLOATS = 500000,
+    RUNS_IN_A_ROW = 16,
+};
 
 /* A dilated axis is `dilation` interleaved plain ones, so neighbouring tiles begin one output apart. */
 typedef struct tiled_axis {
@@ -79,7 +81,7 @@ static double form_cost(winograd_plan *plan, const conv_problem *p) {
     double transforming = tiles * (double)plan->products * (inputs + outputs) * 4 / SIMD_LANES;
     double preparing = plan->keep
                            ? weights * CYCLES_PER_WEIGHT / 2
-                           : weights * (double)divide_up(plan->tiles, FLY_BLOCK_TILES) * 2 / SIMD_LANES;
+                           : weights * (double)divide_up(plan->tiles, MOST_BLOCK_TILES) * 2 / SIMD_LANES;
     double cycles = multiplying + transforming + preparing;
     /* The largest forms round about five times worse, which is worth it only for a real gain. */
     bool rough = plan->products >= WINOGRAD_MOST_PRODUCTS || plan->form->points == WINOGRAD_MOST_POINTS;
@@ -168,7 +170,7 @@ static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_by
     winograd_plan *plan = state;
     plan_tiles(plan, p);
     int64_t threads = (int64_t)p->host->threads, rows = divide_up(plan->tiles, GEMM_ROWS);
-    plan->blocks = divide_up(rows, (plan->keep ? KEPT_BLOCK_TILES : FLY_BLOCK_TILES) / GEMM_ROWS);
+    plan->blocks = divide_up(rows, (plan->keep ? KEPT_BLOCK_TILES : MOST_BLOCK_TILES) / GEMM_ROWS);
     plan->ranges = 1;
     if (plan->blocks >= threads || plan->taps.panels == 1)
         plan->blocks = ETD_MIN(round_up(plan->blocks, threads), rows);
