@@ -83,9 +83,12 @@ static double form_cost(winograd_plan *plan, const conv_problem *p) {
                            ? weights * CYCLES_PER_WEIGHT / 2
                            : weights * (double)divide_up(plan->tiles, MOST_BLOCK_TILES) * 2 / SIMD_LANES;
     double cycles = multiplying + transforming + preparing;
-    /* The largest forms round about five times worse, which is worth it only for a real gain. */
-    bool rough = plan->products >= WINOGRAD_MOST_PRODUCTS || plan->form->points == WINOGRAD_MOST_POINTS;
-    return cycles + (rough ? cycles * 0.03 + 100000 : 20000);
+    /* Every form rounds worse than direct convolution, and has to earn that. 6x6 tiles round six times worse
+     * than 4x4 ones, which tells in a deep network, so they must save about a millisecond. */
+    const winograd_form *form = plan->form;
+    if (form->square && form->points - form->taps + 1 == 6)
+        return cycles + 2e7 / SIMD_LANES;
+    return cycles + (form->points == WINOGRAD_MOST_POINTS ? 100000 : 20000);
 }
 
 static double choose_form(winograd_plan *best, const conv_problem *p) {

@@ -163,7 +163,7 @@ static trial depthwise(void) {
     return convolution(l);
 }
 
-/* Large enough for each of Winograd's forms to be the cheapest in some trials. */
+/* Large enough for Winograd's forms to be the cheapest. */
 static trial winograd(void) {
     static const int64_t filters[][2] = {{3, 3}, {3, 3}, {3, 3}, {3, 3}, {5, 5},
                                          {1, 3}, {3, 1}, {1, 5}, {1, 7}, {7, 1}};
@@ -175,6 +175,18 @@ static trial winograd(void) {
     l.inputs = between(channels / 2, channels), l.outputs = between(channels / 2, channels);
     trial t = convolution(l);
     t.tolerance = 1.5e-5;
+    return t;
+}
+
+/* 6x6 tiles are kept for layers so large that the reference can afford only a sample. */
+static trial large_winograd(void) {
+    layer l = {.batch = 1, .groups = 1, .taps_y = 3, .taps_x = 3, .most_stride = 1, .most_dilation = 1};
+    l.height = between(175, 185), l.width = between(175, 185);
+    l.inputs = between(60, 70), l.outputs = between(60, 70);
+    trial t = convolution(l);
+    t.args[ETD_PRODUCT_WEIGHT]->flags = ETD_VALUE_CONSTANT;
+    t.tolerance = 1.5e-5;
+    t.skipped = 72;
     return t;
 }
 
@@ -207,7 +219,8 @@ static trial matmul(void) {
 static const struct {
     trial_maker *make;
     int count;
-} kinds[] = {{linear, 150}, {direct, 250}, {transposed, 150}, {depthwise, 200}, {winograd, 50}, {matmul, 80}};
+} kinds[] = {{linear, 150},  {direct, 250},       {transposed, 150}, {depthwise, 200},
+             {winograd, 40}, {large_winograd, 1}, {matmul, 80}};
 
 START_TEST(products_match_the_reference) {
     run_trials(kinds[_i].make, kinds[_i].count);

@@ -121,8 +121,8 @@ static trial winograd_convolution(void) {
     bool deep = one_in(8);
     return convolution(
         one_in(3) ? 16 : 32,
-        (const int64_t[]){deep ? 16 : between(1, 36), 3, 3, deep ? between(100, 130) : between(16, 35)}, 1,
-        1, one_in(4) ? 2 : 1, 2);
+        (const int64_t[]){deep ? 16 : between(1, 36), 3, 3, deep ? between(100, 130) : between(16, 35)}, 1, 1,
+        one_in(4) ? 2 : 1, 2);
 }
 
 static double multiplied(const etd_node *node, const int64_t *at) {

@@ -217,6 +217,8 @@ static void compare(const trial *t, etd_value *out, const double *expected, cons
         double got = element(out, result->rank, at), want = expected[i];
         double allowed = t->tolerance * (t->relative ? fabs(want) : largest) +
                          (result->dtype == ETD_INT8 ? 0.5 : rounding * fabs(want) + 0x1p-149);
+        if (i % (t->skipped + 1))
+            allowed = INFINITY;
         if (isfinite((float)want) ? !(fabs(got - want) <= allowed)
             : isnan(want)         ? !isnan(got)
                                   : got != (float)want)
@@ -255,7 +257,7 @@ static bool run_trial(const trial *t, cpu_isa isa, const char *name) {
     double *expected = take((size_t)etd_numel(result) * sizeof *expected, 0);
     int64_t at[ETD_MAX_RANK] = {0};
     for (int64_t i = 0; i < etd_numel(result); i++, advance(result, at))
-        expected[i] = t->expect(&node, at);
+        expected[i] = i % (t->skipped + 1) ? 0 : t->expect(&node, at);
 
     etd_host host = {
         .threads = (size_t)between(1, 4), .parallel = run_backwards, .allocate = allocate, .copied = spoil};

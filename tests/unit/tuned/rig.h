@@ -21,6 +21,7 @@ typedef struct trial {
     double tolerance; /* as a share of the largest result, or of 1 if that is more */
     bool relative;    /* the tolerance is instead a share of each result */
     bool shrunk;      /* the first argument is dynamic, and below its bound */
+    int64_t skipped;  /* results that need only be numbers, for each one that is compared */
     etd_value *args[16];
     enum { LIKE_INPUT, FLOAT_RESULT, INT8_RESULT } result; /* an int8 one may be half a step off */
 } trial;
