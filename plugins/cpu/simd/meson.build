@@ -8,6 +8,7 @@ endif
 if get_option('b_sanitize') != 'none'
   simd_common += '-DSIMD_ROLLED' # unrolled tiles take minutes to instrument
 endif
+simd_common += cc.get_supported_arguments('-Wno-pass-failed') # Unrolling is a wish, which sanitizers may refuse.
 simd_sets = {'c': simd_common}
 if host_machine.cpu_family() == 'x86_64'
   simd_sets += {
@@ -21,3 +22,5 @@ endif
 
 # For tests: AVX-512's lanes, tile sizes and symbol names, in instructions that any machine has.
 simd_wide = simd_common + ['-DSIMD_WIDE', '-Wno-psabi', '-O1']
+# Its templates are not inlined, so GCC cannot see that their loops fill their arrays.
+simd_wide += cc.get_supported_arguments('-Wno-maybe-uninitialized')
