@@ -132,11 +132,11 @@ etd_node *etd_add_node(etd_builder *b, etd_op op, size_t n_args, etd_value *cons
     if (!scalar)
         return link_node(b, node);
     for (size_t i = 0; i < n_outs; i++) {
-        if (etd_is_tensor(outs[i]))
+        if (etd_is_tensor(node->outs[i]))
             return etd_build_fail(b, ETD_E_PROGRAM, "%s: result %zu is a tensor", node->op, i);
-        outs[i]->flags = ETD_VALUE_CONSTANT;
-        etd_value_info(outs[i])->graph = NULL;
-        etd_value_info(outs[i])->producer = NULL;
+        node->outs[i]->flags = ETD_VALUE_CONSTANT;
+        etd_value_info(node->outs[i])->graph = NULL;
+        etd_value_info(node->outs[i])->producer = NULL;
     }
     return node;
 }
