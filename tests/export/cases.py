@@ -113,7 +113,7 @@ def export_case(
     name: str | Path,
     model: torch.nn.Module,
     *inputs: tuple[Any, ...],
-    flavour: str = "portable",
+    flavour: str | tuple[Any, Any] = "portable",
     dynamic_shapes: Any = None,
     config: Any = None,
     **keys: Any,

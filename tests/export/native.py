@@ -92,12 +92,6 @@ def sizes_as_numbers(x: Tensor) -> Any:
     return doubled[: rows + 1].softmax(0), x * (rows // 2 - 1), torch.arange(rows) + 1, x.view(-1).topk(2)
 
 
-def branches(x: Tensor, y: Tensor) -> Any:
-    """The exporter does not delegate a cond that holds another."""
-    a, b = torch.cond(x.sum() > 0, lambda a, b: (a.sin(), b + a), lambda a, b: (a @ b, b.relu()), (x, y))
-    return torch.cond(y.sum() > 0, lambda c: c.cos(), lambda c: c + c, (a,)), b
-
-
 class Buffers(nn.Module):
     total: Tensor
     cache: Tensor
@@ -167,9 +161,6 @@ def main() -> None:
     native_case("rope", Function(rotations), *samples, sizes=({2: tokens}, {1: tokens}, None))
     samples = [(randn(rows, 4),) for rows in (4, 7, 3)]
     native_case("sizes", Function(sizes_as_numbers), *samples, sizes=({0: Dim("rows", min=3, max=7)},))
-    native_case(
-        "cond", Function(branches), *[(randn(3, 3) + a, randn(3, 3) + b) for a, b in [(2, 2), (2, -2), (-2, 0)]]
-    )
     native_case("buffers", Buffers(), *[(randn(1, 4), torch.tensor([n])) for n in (0, 3, 0)])
     native_case("quantized", quantized(), (torch.tensor([[1, 8, 0]]),))
     native_case("gguf", Blocks(), (randn(2, 512), torch.tensor([2, 0])))

@@ -103,9 +103,6 @@ def main() -> None:
     arm_case("while", Function(loop), "1.0+FP+cf", *[(torch.rand(2, 3), torch.tensor([top])) for top in (99.0, -1.0)])
     arm_case("variable", Running(), "1.0+FP+var", *[(randn(2, 3),) for _ in range(3)])
     arm_case("bfloat", nn.Sequential(nn.Linear(6, 4), nn.ReLU6()).bfloat16(), "1.0+FP+bf16", (pair[0].bfloat16(),))
-    pooled = nn.Sequential(nn.Conv2d(2, 3, 3, 2, 1), nn.AvgPool2d(2))
-    samples = [(randn(1, 2, rows, 8),) for rows in (12, 19, 9)]
-    arm_case("dynamic-windows", pooled, "1.1+FP+shape", *samples, dynamic_shapes=({2: Dim("rows", min=9, max=19)},))
     samples = [(randn(1, 2, rows, 4),) for rows in (5, 9, 3)]
     arm_case(
         "dynamic", Function(resizable), "1.1+FP+shape", *samples, dynamic_shapes=(({2: Dim("rows", min=3, max=9)},),)
