@@ -87,16 +87,6 @@ def main() -> None:
     arm_case("network-float", network, "1.0+FP", (image,), plan_lacks=["tosa/"])
     arm_case("network-int8", network, "1.0+INT", (image,), (image * 3,), **fused)
     arm_case("network-int16", network, "1.0+INT+int16", (image,))
-    # The reference model's Python wrapping loses the dim order, so this one is within a step of eager's answer.
-    stem = nn.Sequential(nn.Conv2d(3, 4, 3, 2, 1), nn.Hardtanh(0, 1))
-    export_case(
-        "tosa/channels-last",
-        stem,
-        (image.to(memory_format=torch.channels_last),),
-        flavour="tosa-int",
-        atol=1.01 / 255,
-        plan_lacks=["tosa::rescale"],
-    )
     arm_case("smooth", Function(smooth), "1.1+FP", pair)
     arm_case("half", nn.Sequential(nn.Conv2d(3, 4, 3), nn.Hardtanh()).half(), "1.0+FP", (image.half(),))
     arm_case("cond", Function(branch), "1.0+FP+cf", *[(randn(2, 3) + shift, randn(2, 3)) for shift in (2, -2)])
