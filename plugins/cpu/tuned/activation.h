@@ -34,7 +34,7 @@ SIMD_INLINE void activate_vectors(const activation *act, vf *values, int count) 
         SIMD_UNROLL
         for (int i = 0; i < count; i++)
             values[i] *= vf_hardsigmoid(values[i]);
-    } else if (act->kind != ETD_ACT_NONE) {
+    } else if (act->kind != ETD_ACT_NONE && count > 0) {
         float spilled[SIMD_REGISTERS * SIMD_LANES];
         SIMD_UNROLL
         for (int i = 0; i < count; i++)
