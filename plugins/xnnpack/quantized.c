@@ -61,6 +61,8 @@ static const char *product_objection(const etd_node *node) {
         float scale = (float)element(node, ETD_QPRODUCT_WEIGHT_SCALES, i);
         if (scale < 0 || !isnormal(scale))
             return "a scale is not a positive normal number";
+        if (variant == F32_QC8W && !isfinite((float)element(node, ETD_QPRODUCT_BIAS, i) / scale))
+            return "a bias is too large for its scale";
         if (variant == QS8 &&
             !(sum_unit(node, i) < 255 * etd_arg_double(node, ETD_QPRODUCT_OUTPUT_SCALE) &&
               sum_unit(node, i) > 0x1p-32 * etd_arg_double(node, ETD_QPRODUCT_OUTPUT_SCALE) &&
@@ -137,6 +139,8 @@ static enum xnn_status create_product(xnn_step *step) {
             scales[i] = (float)element(node, ETD_QPRODUCT_WEIGHT_SCALES, i);
             if (step->variant == QS8)
                 biases[i].units = (int32_t)lrint(element(node, ETD_QPRODUCT_BIAS, i) / sum_unit(node, i));
+            else if (step->variant == F32_QC8W) /* which scales the bias along with the sum */
+                biases[i].real = (float)element(node, ETD_QPRODUCT_BIAS, i) / scales[i];
             else
                 biases[i].real = (float)element(node, ETD_QPRODUCT_BIAS, i);
         }
