@@ -22,7 +22,7 @@ typedef struct weight {
 
 /* Follows the weight's axes back through a view that only adds or drops axes of size 1. */
 static bool trace_view(weight *w, const etd_tensor *after, const etd_tensor *before) {
-    int64_t source[ETD_MAX_RANK];
+    int64_t source[ETD_MAX_RANK] = {0};
     for (int axis = 0, from = 0; axis < after->rank; axis++) {
         while (from < before->rank && before->shape[from] == 1)
             from++;

@@ -42,6 +42,6 @@ void xnn_write(xnn_reader *r, uint64_t id, etd_value *result);
 void xnn_deliver_outputs(xnn_reader *r);
 
 /* xnnpack_nodes.c */
-void xnn_read_node(xnn_reader *r, fb_table node);
+void xnn_read_node(xnn_reader *r, fb_table entry);
 
 #endif

@@ -198,7 +198,7 @@ static enum xnn_status run_average(const xnn_step *step, xnn_buffers b) {
 
 static const char *resize_objection(const etd_node *node) {
     enum { LARGEST = 1 << 24 };
-    const int64_t *in = etd_arg_tensor(node, 0)->shape, *out = etd_out_tensor(node, 0)->shape;
+    const int64_t *in = node->args[0]->tensor.shape, *out = etd_out_tensor(node, 0)->shape;
     if (ETD_MAX(ETD_MAX(in[1], in[2]), ETD_MAX(out[1], out[2])) >= LARGEST)
         return "its image is too large";
     return etd_arg_bool(node, ETD_RESIZE_ALIGN_CORNERS) && (out[1] == 1 || out[2] == 1)

@@ -248,8 +248,8 @@ static enum xnn_status create_binary(xnn_step *step) {
 }
 
 static enum xnn_status reshape_binary(xnn_step *step) {
-    const etd_tensor *operands[] = {etd_arg_tensor(step->node, ETD_QOP_INPUT),
-                                    etd_arg_tensor(step->node, ETD_QBINARY_OTHER)};
+    const etd_tensor *operands[] = {&step->node->args[ETD_QOP_INPUT]->tensor,
+                                    &step->node->args[ETD_QBINARY_OTHER]->tensor};
     size_t shapes[2][XNN_MAX_TENSOR_DIMS];
     for (int i = 0; i < 2; i++)
         for (int axis = 0; axis < operands[i]->rank; axis++)

@@ -49,8 +49,8 @@ static etd_status run_embedding(cpu_call *call, etd_error *err) {
     const etd_node *node = call->node;
     const etd_tensor *indices = etd_arg_tensor(node, ETD_QEMBEDDING_INDICES);
     weight_rows w = {quantized_runs(call),
-                     etd_arg_tensor(node, ETD_QEMBEDDING_WEIGHT),
-                     etd_arg_tensor(node, ETD_QEMBEDDING_SCALES),
+                     &node->args[ETD_QEMBEDDING_WEIGHT]->tensor,
+                     &node->args[ETD_QEMBEDDING_SCALES]->tensor,
                      etd_arg_tensor(node, ETD_QEMBEDDING_ZERO_POINTS),
                      (etd_packing)etd_arg_int(node, ETD_QEMBEDDING_PACKING),
                      etd_last_size(etd_out_tensor(node, 0))};
@@ -76,7 +76,7 @@ static etd_status reshape_embedding(cpu_call *call, etd_error *err) {
 
 static etd_claim claim_embedding(const cpu_call *call, etd_error *why) {
     const etd_node *node = call->node;
-    return quantized_check_tensors(node, etd_arg_tensor(node, ETD_QEMBEDDING_WEIGHT),
+    return quantized_check_tensors(node, &node->args[ETD_QEMBEDDING_WEIGHT]->tensor,
                                    etd_arg_int(node, ETD_QEMBEDDING_PACKING), why)
                ? ETD_CLAIM_ABLE
                : ETD_DECLINE;
@@ -149,8 +149,8 @@ static etd_status run_linear(cpu_call *call, etd_error *err) {
     (void)err;
     const etd_node *node = call->node;
     weight_rows w = {quantized_runs(call),
-                     etd_arg_tensor(node, ETD_QPRODUCT_WEIGHT),
-                     etd_arg_tensor(node, ETD_QPRODUCT_WEIGHT_SCALES),
+                     &node->args[ETD_QPRODUCT_WEIGHT]->tensor,
+                     &node->args[ETD_QPRODUCT_WEIGHT_SCALES]->tensor,
                      etd_arg_tensor(node, ETD_QLINEAR_WEIGHT_ZERO_POINTS),
                      (etd_packing)etd_arg_int(node, ETD_QLINEAR_PACKING),
                      etd_last_size(etd_arg_tensor(node, ETD_QPRODUCT_INPUT)),
