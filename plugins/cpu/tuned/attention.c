@@ -262,9 +262,9 @@ static void attend_items(const void *context, int64_t first, int64_t end, size_t
 
 static void run(const tuned_call *call) {
     const etd_node *node = call->node;
-    attention_job job = {.query = etd_arg_tensor(node, ETD_ATTENTION_QUERY),
-                         .key = etd_arg_tensor(node, ETD_ATTENTION_KEY),
-                         .value = etd_arg_tensor(node, ETD_ATTENTION_VALUE),
+    attention_job job = {.query = &node->args[ETD_ATTENTION_QUERY]->tensor,
+                         .key = &node->args[ETD_ATTENTION_KEY]->tensor,
+                         .value = &node->args[ETD_ATTENTION_VALUE]->tensor,
                          .mask = etd_arg_tensor(node, ETD_ATTENTION_MASK),
                          .out = etd_out_tensor(node, 0),
                          .scale = (float)etd_arg_double(node, ETD_ATTENTION_SCALE),
@@ -283,7 +283,8 @@ static void run(const tuned_call *call) {
            queries / (job.blocks + 1) >= STRIP)
         job.blocks++;
     double features = (double)(job.key->shape[FEATURE] + job.value->shape[FEATURE]) + 24;
-    double cycles = (double)job.keys * features * (double)(queries / job.blocks + 4) / GEMM_RATE + 500;
+    double cycles =
+        (double)job.keys * features * ((double)queries / (double)job.blocks + 4) / GEMM_RATE + 500;
     run_ranges(call->host, heads * job.blocks, cycles, attend_items, &job);
 }
 

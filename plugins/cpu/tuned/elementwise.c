@@ -146,8 +146,7 @@ static void run_chunks(const void *context, int64_t first, int64_t end, size_t t
                buffers + (plan->inputs + i) * REGISTER_FLOATS);
     }
     /* What each input's buffer holds: a broadcast input seldom changes. */
-    const float *held[MOST_INPUTS] = {0};
-    int64_t held_count[MOST_INPUTS] = {0};
+    int64_t held[MOST_INPUTS] = {0}, held_count[MOST_INPUTS] = {0};
 
     for (int64_t chunk = first; chunk < end; chunk++) {
         int64_t column = chunk % plan->row_pieces * CHUNK, group = chunk / plan->row_pieces;
@@ -157,15 +156,15 @@ static void run_chunks(const void *context, int64_t first, int64_t end, size_t t
         int64_t count = rows * columns;
         for (int i = 0; i < plan->inputs; i++) {
             const int64_t *strides = plan->strides[i];
-            const float *from =
-                (const float *)input_of(call->node, i)->data + column * strides[0] + row * strides[1];
+            int64_t offset = column * strides[0] + row * strides[1];
             for (int64_t axis = 2, rest = outer; rest; rest /= plan->shape[axis++])
-                from += rest % plan->shape[axis] * strides[axis];
+                offset += rest % plan->shape[axis] * strides[axis];
+            const float *from = (const float *)input_of(call->node, i)->data + offset;
             bool dense = strides[0] == 1 && (rows == 1 || strides[1] == columns);
             registers[i] = dense ? from : buffers + i * REGISTER_FLOATS;
-            if (!dense && (held[i] != from || held_count[i] < count)) {
+            if (!dense && (held[i] != offset || held_count[i] < count)) {
                 gather(from, strides, rows, columns, buffers + i * REGISTER_FLOATS);
-                held[i] = from;
+                held[i] = offset;
                 held_count[i] = count;
             }
         }

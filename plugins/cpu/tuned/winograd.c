@@ -357,7 +357,7 @@ static void run_task(void *context, size_t task, size_t thread) {
                                           .tiles = count,
                                           .runs = runs,
                                           .runs_end = end,
-                                          .runs_at_once = divide_up(end - runs, turns)},
+                                          .runs_at_once = divide_up(end - runs, ETD_MAX(turns, 1))},
                        panel);
         for (int64_t i = 0; i < count; i++)
             plan->form->output(sums + i * GEMM_COLUMNS, plan->sum_pitch, &outputs[i], column);

@@ -91,7 +91,7 @@ static trial mean(void) {
 static double expect_rope(const etd_node *node, const int64_t *at) {
     bool interleaved = etd_arg_bool(node, ETD_ROPE_INTERLEAVED);
     int64_t half = etd_last_size(etd_arg_tensor(node, 0)) / 2, i = at[3], entry = interleaved ? i / 2 : i;
-    int64_t partner = interleaved ? i ^ 1 : (i + half) % (2 * half);
+    int64_t partner = interleaved ? i ^ 1 : i < half ? i + half : i - half;
     return element(node->args[0], 4, at) * AT(node->args[ETD_ROPE_COS], at[0], at[1], at[2], entry) +
            AT(node->args[0], at[0], at[1], at[2], partner) * (partner > i ? -1 : 1) *
                AT(node->args[ETD_ROPE_SIN], at[0], at[1], at[2], entry);
