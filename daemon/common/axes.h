@@ -26,8 +26,12 @@ static inline int64_t etd_axis_size(const etd_tensor *t, int axis) {
     return t->rank ? t->shape[axis] : 1;
 }
 
+static inline uint32_t etd_axis_bit(int axis) {
+    return 1U << (axis & 31);
+}
+
 static inline bool etd_has_axis(uint32_t axes, int axis) {
-    return axes >> axis & 1;
+    return axes & etd_axis_bit(axis);
 }
 
 /* A bit for each dimension in `dims`, which is a number or a list. None gives no bits. */

@@ -149,9 +149,11 @@ static void move(char *to, int64_t to_step, const char *from, int64_t from_step,
 CASTS(load_integers, LOAD_CASE, int64_t, FROM_INTEGER) /* never given floats */
 CASTS(load_singles, LOAD_CASE, float, FROM_REAL)
 CASTS(load_wides, LOAD_CASE, double, FROM_REAL)
+// NOLINTBEGIN(clang-analyzer-core.*): it supposes that a load met an unknown dtype
 CASTS(store_integers, STORE_CASE, int64_t, FROM_INTEGER)
 CASTS(store_singles, STORE_CASE, float, FROM_REAL)
 CASTS(store_wides, STORE_CASE, double, FROM_REAL)
+// NOLINTEND(clang-analyzer-core.*)
 
 /* At most a block, without gaps, between two real dtypes. */
 static void cast_block(etd_dtype to_dtype, void *to, etd_dtype from_dtype, const void *from, int64_t count) {

@@ -23,9 +23,13 @@ static etd_status check_bags(const cpu_job *job, etd_error *err) {
         if (offsets[i] < least || offsets[i] > count)
             return etd_fail(err, ETD_E_RANGE, "offset %" PRId64 " is not from %" PRId64 " to %" PRId64,
                             offsets[i], least, count);
+    return ETD_OK;
+}
+
+static etd_status start_bags(const cpu_job *job, etd_error *err) {
     for (size_t i = 0; i < job->node->n_outs; i++)
         cpu_fill(NULL, &job->out[i], 0);
-    return ETD_OK;
+    return check_bags(job, err);
 }
 
 static void fill_bag(const cpu_job *job, int64_t bag, void *work) {
@@ -57,7 +61,7 @@ static void fill_bag(const cpu_job *job, int64_t bag, void *work) {
 
 #define ROW(op)                                                                                     \
     CPU_STAGED(op, CPU_FLOAT_LANES, fill_bag, plan_bags, .index_args = 1 << INDICES | 1 << OFFSETS, \
-               .index_outs = ~1U, .check = check_bags)
+               .index_outs = ~1U, .check = start_bags)
 
 const cpu_kernel cpu_embedding_bag_kernels[] = {
     ROW("_embedding_bag"),

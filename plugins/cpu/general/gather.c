@@ -110,7 +110,7 @@ static int64_t replicated(const etd_node *node, int axis, int64_t at, int64_t in
 static uint32_t rolled_axes(const etd_node *node) {
     uint32_t axes = 0;
     for (size_t i = 0; i < etd_arg_count(node, 2); i++)
-        axes |= 1U << etd_axis(etd_arg_item(node, 2, i), etd_arg_tensor(node, 0)->rank);
+        axes |= etd_axis_bit(etd_axis(etd_arg_item(node, 2, i), etd_arg_tensor(node, 0)->rank));
     return axes;
 }
 

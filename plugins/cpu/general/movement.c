@@ -160,11 +160,12 @@ static etd_status run_pixel_shuffle(cpu_call *call, etd_error *err) {
         return ETD_OK;
     int64_t r = etd_arg_int(call->node, 1), h = self->shape[self->rank - 2], w = etd_last_size(self);
     int64_t plane = h * w, image = r * r * plane;
-    return write_in_order(call, &(etd_tensor){self->dtype,
-                                              5,
-                                              {etd_numel(self) / image, h, r, w, r},
-                                              {image, w, r * plane, 1, plane},
-                                              self->data});
+    return write_in_order(
+        call, &(etd_tensor){self->dtype,
+                            5,
+                            {etd_span(etd_out_tensor(call->node, 0), 0, self->rank - 2), h, r, w, r},
+                            {image, w, r * plane, 1, plane},
+                            self->data});
 }
 
 static etd_status run_pixel_unshuffle(cpu_call *call, etd_error *err) {

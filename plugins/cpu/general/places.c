@@ -52,7 +52,7 @@ static etd_tensor zeroed_places(const cpu_call *call, const etd_tensor *shape) {
 static etd_status pick_along(const cpu_call *call, const etd_tensor *self, indexed_axis axis,
                              const etd_tensor *index, cpu_picking *p, etd_error *err) {
     etd_tensor places = zeroed_places(call, index);
-    cpu_pick_axes(p, self, 1U << axis.number, axis.number, index, places.data);
+    cpu_pick_axes(p, self, etd_axis_bit(axis.number), axis.number, index, places.data);
     return add_places(&places, index, axis, err);
 }
 

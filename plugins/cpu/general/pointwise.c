@@ -69,6 +69,7 @@ typedef struct mapping {
     operand operands[CPU_MOST_OPERANDS];
     bool divides;
     atomic_bool by_zero;
+    int64_t dividend;
 } mapping;
 
 typedef struct block {
@@ -95,11 +96,15 @@ static const void *load(const operand *o, int64_t offset, int64_t count, block *
     return b->lanes;
 }
 
-static bool has_zero(const int64_t *values, int64_t count) {
-    bool found = false;
-    for (int64_t i = 0; i < count; i++)
-        found |= !values[i];
-    return found;
+static bool divides_by_zero(mapping *m, const int64_t *dividends, const int64_t *divisors, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (!divisors[i]) {
+            if (!atomic_exchange(&m->by_zero, true))
+                m->dividend = dividends[i];
+            return true;
+        }
+    }
+    return false;
 }
 
 static void map_runs(void *context, int64_t begin, int64_t end, size_t thread) {
@@ -118,10 +123,8 @@ static void map_runs(void *context, int64_t begin, int64_t end, size_t thread) {
             const void *in[CPU_MOST_OPERANDS] = {results, results, results, results};
             for (int k = 0; k < formula->arity; k++)
                 in[k] = load(&m->operands[k], run.at[k + 1] + done * run.steps[k + 1], count, &blocks[k]);
-            if (m->divides && has_zero(in[1], count)) {
-                m->by_zero = true;
+            if (m->divides && divides_by_zero(m, in[0], in[1], count))
                 return;
-            }
             cpu_run target = cpu_run_at(m->out, run.at[0] + done * run.steps[0], run.steps[0]);
             bool direct = target.dtype == result.dtype && target.step == 1;
             m->plan->loop(direct ? target.data : results, in, count);
@@ -145,5 +148,6 @@ etd_status cpu_pointwise_run(cpu_call *call, etd_error *err) {
                                   lanes};
     }
     cpu_share(call->host, plan->walk.total, flags & CPU_COSTLY ? 16 : 1, map_runs, &m);
-    return m.by_zero ? etd_fail(err, ETD_E_RANGE, "integer division by zero") : ETD_OK;
+    return m.by_zero ? etd_fail(err, ETD_E_RANGE, "integer division by zero: %" PRId64 " / 0", m.dividend)
+                     : ETD_OK;
 }

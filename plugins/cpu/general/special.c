@@ -132,7 +132,8 @@ SPECIAL(special_log_ndtr, 1, log_normal_cdf(a));
 SPECIAL(lgamma, 1, log_gamma(a));
 SPECIAL(digamma, 1, digamma(a));
 /* Eager reflects trigamma with the tensor's own precision, which shows near the poles. */
-SPECIAL(polygamma, 2, a == 1 && b < 0.5 ? pow(M_PI / sin((T)M_PI * b), 2.0) - zeta(2, 1.0 - b) : polygamma(a, b));
+SPECIAL(polygamma, 2,
+        a == 1 && b < 0.5 ? pow(M_PI / sin((T)M_PI * b), 2.0) - zeta(2, 1.0 - b) : polygamma(a, b));
 SPECIAL(special_zeta, 2, zeta(a, b));
 SPECIAL(igamma, 2, incomplete_gamma(a, b, false));
 SPECIAL(igammac, 2, incomplete_gamma(a, b, true));

@@ -34,7 +34,8 @@ typedef struct cpu_recipe {
     unsigned scalar_args, index_args, index_outs;
     bool casts_first; /* the result's dtype alone decides the lanes */
     bool interleaved; /* neighbouring axes stay where they are, so that `inner` lines are interleaved */
-    etd_status (*check)(const cpu_job *job, etd_error *err); /* optional: of the staged data */
+    etd_status (*check)(const cpu_job *job,
+                        etd_error *err); /* optional: before the items, with the data there */
 } cpu_recipe;
 
 struct cpu_job {

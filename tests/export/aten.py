@@ -1,0 +1,258 @@
+"""Fixtures for ATen's operators: a program for each family, and values that must be refused.
+
+tests/export/aten.py [CASE...]
+"""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from cases import Call, Function, export_case, write_case
+from draw import export_pack, prepare_exporter
+from lowering import lower
+from opinfo import Sample
+from torch import Tensor
+from torch.nn import functional as F
+
+aten = torch.ops.aten
+Outputs = Sequence[Any]
+
+
+def each(names: str, *args: Any) -> list[Any]:
+    return [getattr(aten, name)(*args) for name in names.split()]
+
+
+def unary(x: Tensor) -> Outputs:
+    return [
+        each("abs acos acosh angle asin asinh atan atanh ceil cos cosh erf erfc erfinv exp exp2 expm1 floor", x),
+        each("isinf isnan log log10 log1p log2 logical_not neg reciprocal relu round rsqrt sigmoid sign signbit", x),
+        each("sin sinh sqrt tan tanh trunc frexp", x),
+        (x.round(decimals=1), F.hardtanh(x), F.leaky_relu(x, 0.2), aten.elu(x, 1.3, 0.7, 2.5), x.clamp(max=0.5)),
+    ]
+
+
+def special(x: Tensor, y: Tensor) -> Outputs:
+    return [
+        each("lgamma digamma i0 special_erfcx special_i0e special_i1 special_i1e special_log_ndtr", x),
+        (x.sigmoid().double().div(2).logit(), aten.special_ndtri(y / 50), x.polygamma(1), y.polygamma(3)),
+        each("igamma igammac special_zeta", y[:, None], y),
+        (F.gelu(x), F.gelu(x, approximate="tanh")),
+    ]
+
+
+def binary(x: Tensor, y: Tensor) -> Outputs:
+    return [
+        each("add sub mul div fmod remainder pow atan2 hypot copysign nextafter maximum minimum fmax fmin", x, y),
+        each("eq ne lt le gt ge logical_and logical_or logical_xor", x, y),
+        (x.add(y, alpha=2), x.div(y, rounding_mode="floor"), x.div(y, rounding_mode="trunc"), x**2, x**-0.5, 2**y),
+        (x.clamp(y, y + 1), torch.where(x > 0, x, y), x % 0.75, x.fmod(2), x >= 0.1),
+    ]
+
+
+def integers(a: Tensor, b: Tensor, byte: Tensor) -> Outputs:
+    return [
+        each("add mul div fmod remainder gcd lcm bitwise_and bitwise_or bitwise_xor maximum pow ldexp", a, b),
+        (a.div(b, rounding_mode="floor"), a.div(b, rounding_mode="trunc"), ~a, ~(a > 0), a & 6, a | 1, a ^ 3, a.abs()),
+        (a << b, a >> b, a << 2, a >> 40, byte * 7, byte + b.to(torch.int8), byte - 200, byte < 0.5, a * 0.5),
+        (byte.sum(), a.cumprod(1), (a > 0).cumsum(0), a.sum(0, dtype=torch.int8), a @ a.T, a.half(), byte.bool()),
+    ]
+
+
+def complex_numbers(x: Tensor, y: Tensor) -> Outputs:
+    z = torch.complex(x, y)
+    return [
+        each("abs angle exp log sqrt sin tanh reciprocal isnan sum prod view_as_real _conj_physical", z),
+        (z * x, z / (z + 1), z**z, z == 0, z @ z.T, z.cumsum(1), z.var(), z.cdouble(), torch.polar(x, y)),
+        (torch.fft.rfft2(x), torch.fft.irfft(z, 9), torch.fft.irfft2(z, norm="ortho"), torch.fft.fft(z, 49)),
+        (torch.fft.ifft(x), torch.view_as_complex(torch.stack([x, y], -1)), z.logcumsumexp(1)),
+    ]
+
+
+def movement(x: Tensor) -> Outputs:
+    return [
+        (x.permute(2, 0, 1), x[:, 1::2, -3:], x[:, -1], x.flip(0, 2), x.diagonal(1, 2, 1), x.unfold(2, 3, 2)),
+        (x[:, :1].expand(2, -1, 3, -1), x.as_strided([3, 2], [2, 7], 1), x[0].repeat(2, 1, 2), x.split([1, 0, 4], 1)),
+        (torch.cat([x, x[:, :0], x[:, :2].double()], 1), F.pad(x, [-1, 2, 3, -2], value=7), x[:, 9:]),
+        (x.slice_scatter(x[:, :2] * 2, 1, 1, 5, 2), x.diagonal_scatter(x[0, :, :2].T, 0, 1, 2), x.clone().copy_(x[0])),
+        (x.to(torch.int8).mT, x.double().mT, x.view(torch.int32), x.new_full([2], 3), torch.full_like(x[0, 0], -1)),
+        (torch.arange(2, 5, 0.7) + x[0, 0, 0], torch.arange(9, -3, -4) * x[0, 0, 0]),
+    ]
+
+
+def indexing(x: Tensor, i: Tensor, grid: Tensor) -> Outputs:
+    matrix, mask = x[0], x[1] > 0
+    return [
+        (x[:, i], x[i[:2, None] % 2, :, -i], x.index_select(2, i), F.embedding(grid, matrix), matrix.gather(1, grid)),
+        (matrix.index_put([i], x[1, :4], True), matrix.index_put([mask], x[0, 0, 0]), x.put(-i, x[0, 0, :4], True)),
+        (matrix.scatter(0, grid[:1], x[1]), matrix.scatter(1, grid, 2.5), matrix.scatter_add(1, grid, x[1])),
+        [matrix.scatter_reduce(0, grid, x[1], how, include_self=len(how) == 4) for how in ("sum", "prod", "amin")],
+        (matrix.index_reduce(0, i, x[1, :4], "mean", include_self=False), matrix.masked_scatter(mask, x)),
+        (mask.nonzero(), mask.nonzero_static(size=31), x.histc(5)),
+        (torch.bucketize(matrix, x[0, 0].sort().values), torch.searchsorted(matrix, x[1], sorter=matrix.argsort())),
+        [F.embedding_bag(i, matrix, torch.tensor([0, 1, 1]), mode=mode) for mode in ("sum", "mean", "max")],
+    ]
+
+
+def reductions(x: Tensor, ties: Tensor) -> Outputs:
+    return [
+        (x.sum([0, 2]), x.mean(1, True), x.mean(), x.prod(2), x.amax(1), x.amin([0, 1]), x.max(), x.min(), x.prod()),
+        ((x > 1).any(), (x > 1).any(1), (x > 1).any([0, 2]), x[:, :0].sum(1), x[:, :0].mean(1), x[0, 0, 0].sum(0)),
+        (x.var(1, correction=2), torch.var_mean(x, [0, 2]), x.cumsum(1), x.logcumsumexp(0), x.softmax(1)),
+        (x.log_softmax(-1), x.topk(2, 1), x.topk(3, largest=False), x.kthvalue(2), ties.argmax(), ties.argmin(0)),
+        each("max min cummax cummin median nanmedian", ties, 1),
+        (ties.sort(stable=True, descending=True), x.flatten().repeat(2).sort(stable=True), ties[:2].mode()),
+        (ties.median(), ties.nanmedian(), ties.amax(1), torch.dist(x, x[0], 3), torch.cdist(x, x[0], 1)),
+        F.pdist(x[0]),
+    ]
+
+
+def layers(x: Tensor, w: Tensor) -> Outputs:
+    scale, shift, matrix, volume = w[:, 0, 0, 0], w[:, 1, 0, 0], x[0, 0], x[None]
+    y = F.conv2d(x, w, shift, 2, 1, 1, 2)
+    return [
+        (y, F.conv_transpose2d(y, w, scale, 2, 1, 1, 2), F.conv1d(x[:, :2, 0], w[:, :, 0], dilation=2)),
+        F.conv3d(volume, w[:, None], None, [1, 2, 3], 1),
+        aten.convolution_backward(y, x, w, [4], [2, 2], [1, 1], [1, 1], False, [0, 0], 2, [True] * 3),
+        (aten.native_layer_norm(x[0], [6], x[0, 0, 0], None, 1e-5), F.group_norm(x, 2, scale, shift)),
+        (F.batch_norm(x, shift, scale.abs(), scale, shift), F.batch_norm(x, None, None, scale, training=True)),
+        (x[0] @ x[0].mT, torch.addmm(matrix[0], matrix.T, matrix, beta=0.5, alpha=2), matrix @ matrix.T),
+        (torch.addmv(matrix[0], matrix.T, matrix[:, 0]), torch.addbmm(matrix[0], x[0].mT, x[0])),
+        F.bilinear(matrix[:, :3], matrix[:, 3:], w[0]),
+    ]
+
+
+def resampling(x: Tensor, grid: Tensor) -> Outputs:
+    pooled, places = F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True)
+    return [
+        (pooled, places, aten.max_pool2d_with_indices_backward(pooled, x, [3], [2], [1], [1], True, places)),
+        (F.max_pool3d(x, 2, 1, 1, [1, 2, 2], return_indices=True), F.adaptive_max_pool2d(x, 3, True)),
+        (F.avg_pool2d(x, 3, 2, 1, True), F.avg_pool2d(x, 2, 2, 1, False, False), F.adaptive_avg_pool2d(x, [3, 4])),
+        (F.avg_pool3d(x, 2, divisor_override=3), F.adaptive_avg_pool3d(x, 3), F.adaptive_max_pool3d(x, 3)),
+        (F.interpolate(x, scale_factor=1.4), F.interpolate(x, [3, 7], mode="bilinear", align_corners=True)),
+        [F.interpolate(x, [2, 4], mode=mode, antialias=True) for mode in ("bilinear", "bicubic")],
+        F.interpolate((x.abs() * 50).to(torch.uint8), [3, 7], mode="bilinear"),
+        [aten.grid_sampler_2d(x, grid, mode, mode, mode == 1) for mode in range(3)],
+        aten.grid_sampler_3d(x[None], grid.reshape(1, 2, 2, 2, 3), 0, 2, False),
+    ]
+
+
+def half_grid(x: Tensor, grid: Tensor) -> Outputs:
+    return [aten.grid_sampler_2d(x, grid, 0, padding, False) for padding in range(3)]
+
+
+def large(seed: Tensor) -> Outputs:
+    """Sizes past the engines' blocks and tiles, and past where they take threads."""
+    x = ((torch.arange(3 * 301 * 259) * seed) % 1009).view(3, 301, 259).float()
+    results = [x.permute(2, 0, 1), x.permute(1, 2, 0), x.short().mT, x.half() * x[0, :, :1].int(), x.cumsum(1)]
+    results += [x.sum(1), x.sum([0, 2]), x.amax(2), x[:, x[0, 0].long() % 301], x.sort().values, x.argmax(1)]
+    results += [F.pad(x, [1, 2, 3, 4]), x.double().mT[0] @ x.double()[1].repeat(1, 2), torch.fft.rfft(x[:, :, :120])]
+    return [x.sum(), *(y.flatten()[:: y.numel() // 53] for y in results)]
+
+
+# The exporter breaks these up unless it is asked not to.
+WHOLE = [aten.glu.default, aten.logit.default, aten.masked_fill.Scalar, aten.rsub.Scalar, aten.linear.default]
+WHOLE += [aten.roll.default, aten.stack.default, aten.tril.default, aten.triu.default, aten.baddbmm.default]
+WHOLE += [aten.pixel_shuffle.default, aten.pixel_unshuffle.default, aten.floor_divide.default, aten.var.dim]
+WHOLE += [getattr(aten, f"{kind}_pad{n}d").default for kind in ("reflection", "replication") for n in (1, 2, 3)]
+WHOLE += [getattr(aten, name).default for name in "hardswish hardsigmoid hardshrink softshrink softplus".split()]
+WHOLE += [aten.silu.default, aten.mish.default, aten.index_copy.default, aten.select_scatter.default]
+WHOLE += [aten.transpose_copy.int, aten.t_copy.default, aten.split_copy.Tensor, aten.unbind_copy.int]
+
+
+def kept_whole(x: Tensor) -> Outputs:
+    plane = x[0, :1]
+    return [
+        each("glu hardswish hardsigmoid hardshrink softshrink softplus silu mish tril", plane),
+        (plane.logit(0.1), plane.masked_fill(plane > 0, 3), aten.rsub.Scalar(plane, 2, 3), plane // x[0, 1]),
+        (x.roll([1, -8], [1, 3]), plane.roll(5), plane.triu(-1), torch.stack([plane, -plane], 2), x.var(1, False)),
+        (F.pixel_shuffle(x, 2), F.pixel_unshuffle(x[:, :, :4], 2), F.linear(plane, x[0, 1], x[0, 2, :, 0])),
+        each("reflection_pad1d replication_pad1d", plane, [-3, 4]),
+        each("reflection_pad2d replication_pad2d", plane, [1, 0, 2, 1]),
+        each("reflection_pad3d replication_pad3d", x[:, :2, :2, :2], [1] * 6),
+        (torch.baddbmm(x[0, 0, 0], plane.mT, plane), plane.index_copy(1, torch.tensor([3]), x[0, 1:2, :1])),
+        (plane.select_scatter(x[:, 0, :, 0], 2, -2), aten.transpose_copy.int(plane, 0, 2), aten.t_copy(plane[0])),
+        (aten.split_copy.Tensor(plane, 4, 2), aten.unbind_copy.int(x[:, :2], 1), aten.narrow_copy(plane, 1, -3, 2)),
+    ]
+
+
+def sizes(x: Tensor, count: Tensor) -> Outputs:
+    n, k = x.shape[0], count.item()
+    torch._check(k >= 0)
+    torch._check(k <= 3)
+    return [
+        (x[: n // 2], x[n - 2 :], x * (n / 4), x + n % 3, x.new_ones(2 * n), torch.arange(n), x.narrow(0, 0, k)),
+        (x.sum(0), x.T.softmax(1), torch.cat([x, x]), x[x > 0], x.sort(0)),
+    ]
+
+
+def random_numbers(x: Tensor) -> Outputs:
+    """Each holds unless a draw is more than seven standard deviations out."""
+    uniform, normal = torch.rand(20000) + x, torch.randn(20000) + x
+    dropped, kept = aten.native_dropout(uniform + 1, 0.25, True)
+    errors = [uniform.mean() - 0.5, uniform.var() - 1 / 12, normal.mean() / 2, normal.std() / 2 - 0.5]
+    errors += [kept.float().mean() - 0.75, (dropped - kept * (uniform + 1) / 0.75).abs().max()]
+    return [torch.stack(errors).abs() < 0.025, uniform.min() >= 0, uniform.max() < 1]
+
+
+def refusal(name: str, function: Callable[..., Any], good: Any, bad: Any, error: str) -> None:
+    x = torch.randn(4, 3)
+    program = lower(Function(function), (x, torch.tensor(good)), "portable").program
+    write_case(f"aten/{name}", program, [Call((x, torch.tensor(bad)), [])], error=error)
+
+
+def main() -> None:
+    prepare_exporter()
+    torch.manual_seed(0)
+    randn, nan, inf = torch.randn, math.nan, math.inf
+    edges = torch.tensor([nan, inf, -inf, 0, -0.0, 1, -1, 0.5, -2.5, 0.1, 7.3])
+    divisors = torch.tensor([[-3], [1], [2], [5]])
+    ties = torch.tensor([[1, 3, 3, 0, 0, 3], [2, -0.0, 0, 2, -inf, -inf], [1, nan, 4, 1, 0, 5]])
+    families: dict[str, tuple[Any, ...]] = {
+        "unary": (unary, edges),
+        "special": (special, torch.tensor([-2.5, -0.3, 0.2, 1, 3.7, 6]), torch.tensor([0.3, 1.5, 4, 41])),
+        "binary": (binary, edges, edges[[0, 1, 3, 6, 9], None]),
+        "binary-half": (binary, randn(9).half() * 4, randn(3, 1).half()),
+        "integers": (integers, torch.randint(-9, 9, [4, 3]).int(), divisors, torch.tensor([0, 77, 255]).byte()),
+        "complex": (complex_numbers, randn(3, 6), randn(3, 6)),
+        "movement": (movement, randn(2, 5, 6) * 9),
+        "indexing": (indexing, randn(2, 5, 6), torch.tensor([4, 0, 2, 0]), torch.tensor([[3, 1, 0], [3, 4, 4]])),
+        "reductions": (reductions, randn(2, 5, 6), ties),
+        "layers": (layers, randn(1, 4, 5, 6), randn(4, 2, 3, 3)),
+        "layers-double": (layers, randn(1, 4, 5, 6).double(), randn(4, 2, 3, 3).double()),
+        "resampling": (resampling, randn(1, 2, 5, 6), randn(1, 3, 4, 2)),
+        "grid-half": (half_grid, randn(1, 1, 5, 40).half(), randn(1, 6, 6, 2).half()),
+        "large": (large, torch.tensor(7919)),
+        "kept-whole": (kept_whole, randn(1, 4, 5, 6)),
+        "random": (random_numbers, torch.zeros(())),
+    }
+    refusals: dict[str, tuple[Any, ...]] = {
+        "bad-token": (lambda x, i: F.embedding(i, x), [0, 1], [0, 4], "4 is out of range for dimension 0 of size 4"),
+        "bad-index": (lambda x, i: x[:, i], [0], [-4], "index -4 is out of range for dimension 1 of size 3"),
+        "bad-scatter": (lambda x, i: x.scatter(0, i, 1), [[0]], [[2**62]], f"index {2**62} is out of range"),
+        "bad-divisor": (lambda x, i: x.long() % i, [1], [0], "integer division by zero"),
+        "bad-mask": (lambda x, m: x.masked_scatter(m, x[0]), [False] * 3, [True] * 3, "picks 12 elements"),
+    }
+
+    def wanted(name: str) -> bool:
+        return name in sys.argv[1:] or not sys.argv[1:]
+
+    for name, (function, *inputs) in families.items():
+        if wanted(name):
+            export_pack(f"aten/{name}", [Sample(name, function, tuple(inputs))], WHOLE if name == "kept-whole" else [])
+    for name, row in refusals.items():
+        if wanted(name):
+            refusal(name, *row)
+    if wanted("wide-mask"):
+        export_case("aten/wide-mask", Function(torch.masked_select), (randn(3), randn(4, 3) > -1))
+    if wanted("mask-index"):
+        export_case("aten/mask-index", Function(lambda x, mask: x[mask]), (randn(4, 3, 2), randn(4, 3) > 0))
+    if wanted("sizes"):
+        calls = [(randn(n, 3), torch.tensor(k)) for n, k in [(6, 2), (9, 0), (4, 3)]]
+        shapes = (({0: torch.export.Dim.AUTO(max=9)}, None),)
+        export_case("aten/sizes", Function(sizes), *calls, dynamic_shapes=shapes)
+
+
+if __name__ == "__main__":
+    main()
