@@ -92,7 +92,7 @@ static etd_value *translate_own(vk_call *c, const vk_operator *own) {
         return etd_build_fail(c->b, ETD_E_PROGRAM, "it has %zu arguments and %zu results", c->n_args,
                               c->n_outs);
     for (size_t i = 0; own->kinds[i]; i++)
-        if (!is_of_kind(c->args[i], own->kinds[i]))
+        if (!c->args[i] || !is_of_kind(c->args[i], own->kinds[i]))
             return etd_build_fail(c->b, ETD_E_PROGRAM, "argument %zu is of the wrong kind", i);
     return own->translate(c, own->variant);
 }

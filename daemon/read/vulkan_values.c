@@ -70,7 +70,7 @@ static etd_dtype working_dtype(const vk_reader *r, etd_dtype dtype) {
 
 etd_value *vk_declare(vk_reader *r, size_t id) {
     uint64_t type = type_of(r, id);
-    etd_tensor t;
+    etd_tensor t = {0};
     if (type == SYMBOLIC_INT || type == INT || type == BOOL)
         return etd_new_scalar(r->b, ETD_KIND_INT);
     if (type != TENSOR)
@@ -87,7 +87,7 @@ void vk_find_named_data(vk_reader *r) {
 }
 
 static etd_value *read_constant(vk_reader *r, size_t id) {
-    etd_tensor t;
+    etd_tensor t = {0};
     if (!describe(r, id, &t))
         return NULL;
     fb_table entry = fb_table_at(r->constants, (size_t)fb_int(table_of(r, id), TENSOR_CONSTANT, 4, 0));

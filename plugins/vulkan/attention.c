@@ -62,7 +62,7 @@ static gpu_tensor *attention(gpu_plan *plan, const etd_node *node, int unused) {
 /* Splits the last axis so that one axis runs over the members of each pair. */
 static gpu_tensor *in_pairs(gpu_plan *plan, gpu_tensor *x, int64_t pairs, bool interleaved) {
     etd_tensor shape = x->t;
-    int64_t members = etd_last_size(&shape) / pairs;
+    int64_t members = etd_last_size(&shape) / ETD_MAX(pairs, 1);
     shape.shape[shape.rank - 1] = interleaved ? pairs : members;
     shape.shape[shape.rank++] = interleaved ? members : pairs;
     return gpu_reshape(plan, x, &shape);

@@ -157,8 +157,10 @@ static const char *check_linear(const etd_node *node) {
 
 static const char *check_fused_convolution(const etd_node *node) {
     uint32_t axes = 0;
-    for (size_t i = 0; i < etd_arg_count(node, ETD_CONV_WEIGHT_AXES); i++)
-        axes |= 1U << ETD_MIN((uint64_t)etd_arg_item(node, ETD_CONV_WEIGHT_AXES, i), 4);
+    for (size_t i = 0; i < etd_arg_count(node, ETD_CONV_WEIGHT_AXES); i++) {
+        int64_t axis = etd_arg_item(node, ETD_CONV_WEIGHT_AXES, i);
+        axes |= axis >= 0 && axis < 4 ? 1U << axis : UINT32_MAX;
+    }
     if (axes != 0xf || etd_arg_count(node, ETD_CONV_STRIDE) != 2 ||
         etd_arg_count(node, ETD_CONV_DILATION) != 2)
         return "its arguments are not those of a convolution";

@@ -104,7 +104,8 @@ static gpu_tensor *by_rows(gpu_plan *plan, uint32_t mode, gpu_tensor *x, int64_t
     if (!etd_numel(&x->t))
         return x;
     gpu_tensor *y = gpu_new(plan, ETD_FLOAT32, &x->t);
-    struct rows_parameters p = {(uint32_t)(etd_numel(&x->t) / size), (uint32_t)size, (float)epsilon};
+    struct rows_parameters p = {(uint32_t)(etd_numel(&x->t) / ETD_MAX(size, 1)), (uint32_t)size,
+                                (float)epsilon};
     size_t wanted = ETD_MAX(ETD_MIN(p.size / 8, plan->device->threads / p.rows), p.size / MOST_PER_THREAD);
     uint32_t lanes = gpu_power_of_two(ETD_MAX(wanted, plan->device->subgroup ? plan->device->subgroup : 16),
                                       GPU_MAX_LANES);

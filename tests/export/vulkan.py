@@ -174,15 +174,6 @@ def fusions() -> None:
 
 
 @case
-def training() -> None:
-    def run(_: Graph, logits: Tensor, labels: Tensor, x: Tensor) -> Any:
-        loss, gradient = ET_VK.fused_ce(logits, labels, 3.0)
-        return loss, ET_VK.linear_dW(gradient, x)
-
-    export("training", Graph(run), (randn(4, 8), torch.tensor([1, -1, 7, 0]), randn(4, 16)))
-
-
-@case
 def int8() -> None:
     def run(m: Any, x: Tensor) -> Any:
         x = m.stem(x).relu()

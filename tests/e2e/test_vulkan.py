@@ -1,0 +1,123 @@
+"""The vulkan plugin: its other code paths under the validation layers, its settings, and a failing device.
+
+test_fixtures.py runs the fixtures as they are.
+"""
+
+import numpy as np
+import pytest
+from harness import BUILD, PLAIN_BUILD, Case, Daemon
+
+ON_DEVICE = ["--backend", "vulkan", "--strict"]
+VALIDATED = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    "VK_LOADER_DEBUG": "layer",
+}
+CASES = [case.name for case in Case.all() if case.name.startswith("vulkan/") and "error" not in case.spec]
+DISCRETE = {"texel_buffers": "false", "device_threads": "32768"}
+PLAIN = {"subgroups": "false", "device_threads": "1"}
+
+
+@pytest.fixture(autouse=True)
+def has_plugin(need):
+    need("vulkan")
+
+
+def configured(settings=None, **config):
+    return {"plugins": {"vulkan": settings or {}}, **config}
+
+
+def check(daemon, name, out, *options):
+    case = Case(name)
+    daemon.ok(*case.command(out), *options)
+    case.check(out)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [pytest.param(name, DISCRETE, id=f"{name}:discrete") for name in CASES]
+    + [pytest.param("vulkan/reductions", PLAIN, id="vulkan/reductions:plain")],
+)
+def test_the_validation_layers_are_silent(name, settings, tmp_path):
+    with Daemon(configured(settings), VALIDATED) as daemon:
+        check(daemon, name, tmp_path, *ON_DEVICE)
+        daemon.stop()
+        assert "Insert instance layer" in daemon.log and "VK_LAYER_KHRONOS_validation" in daemon.log
+        assert not [line for line in daemon.log.splitlines() if "Validation " in line]
+
+
+def test_half_precision_only_on_request(start_daemon, tmp_path):
+    case, errors = Case("vulkan/products"), {}
+    for precision in ("fp32", "fp16"):
+        daemon = start_daemon(configured({"precision": precision}))
+        daemon.ok("run", case.model, *case.inputs(), *ON_DEVICE, "-o", tmp_path)
+        errors[precision] = np.abs(np.load(tmp_path / "out0.npy") - np.load(case.folder / "0.out0.npy")).max()
+    assert errors["fp32"] < 1e-5 < errors["fp16"] < 1e-2
+
+
+@pytest.mark.parametrize("row", [5, -1, 2**31 - 1, 2**32 + 1])
+def test_a_bad_index_is_an_error(row, start_daemon, tmp_path):
+    case, daemon = Case("vulkan/indexed-state"), start_daemon(configured())
+    np.save(tmp_path / "row.npy", np.array([row]))
+    assert f"{row} is out of range" in daemon.fails(
+        "run", case.model, tmp_path / "row.npy", case.inputs()[1], *ON_DEVICE
+    )
+    # The device's copy of the state now differs from a new context's, and then from the next one's.
+    for _ in range(2):
+        check(daemon, case.name, tmp_path, *ON_DEVICE)
+
+
+@pytest.mark.parametrize(
+    ("settings", "env", "reason"),
+    [
+        ({"device": "no such device"}, {}, "no usable Vulkan device is 'no such device', among 0: "),
+        ({"precision": "half"}, {}, "'precision' is 'half'; expected fp32 or fp16"),
+        ({}, {"VK_ICD_FILENAMES": "/dev/null/none.json"}, "no driver"),
+    ],
+)
+def test_without_a_device_the_cpu_runs_the_file(settings, env, reason, start_daemon, tmp_path):
+    daemon, case = start_daemon(configured(settings), env), Case("vulkan/half")
+    assert reason in daemon.ok("backends")
+    assert reason in daemon.fails(*case.command(tmp_path), *ON_DEVICE)
+    check(daemon, case.name, tmp_path)
+    assert "vulkan" not in {step["backend"] for step in daemon.json("inspect", case.model)["methods"][0]["plan"]}
+
+
+def test_pipelines_are_cached_and_a_damaged_cache_is_replaced(start_daemon, tmp_path):
+    config = configured(cache_directory=str(tmp_path))
+    check(start_daemon(config), "vulkan/buffer-aliased", tmp_path / "out", *ON_DEVICE)
+    (cache,) = tmp_path.rglob("vulkan-*")
+    damaged = cache.read_bytes()[:20] + b"damage" + cache.read_bytes()[26:]
+    cache.write_bytes(damaged)
+    check(start_daemon(config), "vulkan/buffer-aliased", tmp_path / "out", *ON_DEVICE)
+    assert b"damage" not in cache.read_bytes()
+
+
+@pytest.fixture
+def watched(start_daemon, tmp_path):
+    if not PLAIN_BUILD:
+        pytest.skip("a sanitizer's library must be the first one loaded")
+    preload = str(BUILD / "tests/libvulkan-faults.so")
+    return start_daemon(configured(), {"LD_PRELOAD": preload, "ETD_VULKAN_FAULTS": str(tmp_path)})
+
+
+@pytest.mark.parametrize(("call", "message"), [("vkQueueSubmit", "was lost"), ("vkAllocateMemory", "no memory left")])
+def test_the_next_open_recovers(call, message, watched, tmp_path):
+    case = Case("vulkan/buffer-aliased")
+    (tmp_path / call).touch()
+    assert message in watched.fails(*case.command(tmp_path), *ON_DEVICE)
+    (tmp_path / call).unlink()
+    check(watched, case.name, tmp_path, *ON_DEVICE)
+
+
+def test_a_token_costs_one_submit_and_no_recording(watched, tmp_path):
+    case = Case("vulkan/decoder")
+
+    def cost(*calls):
+        before = len(watched.log)
+        words = [word for call in calls for word in ("--then", *case.inputs(call))][1:]
+        watched.ok("run", case.model, *words, *ON_DEVICE)
+        return np.array([watched.log[before:].count(f"vulkan: {event}") for event in ("submit", "record")])
+
+    cost(0, 1)
+    assert list(cost(0, 1, 2, 4, 0, 1) - cost(0, 1)) == [4, 0]
