@@ -138,10 +138,10 @@ SIMD_INLINE vf vf_fma(vf a, vf b, vf c) {
     return SIMD_PICK(_mm512_fmadd_ps(a, b, c), _mm256_fmadd_ps(a, b, c), vfmaq_f32(c, a, b), a * b + c);
 }
 
-/* sum + a * b, in the sum's own register. Given the intrinsic, GCC moves the steps of a matrix kernel about
- * until it runs out of AVX2's registers. */
+/* sum + a * b, in the sum's own register. Given the intrinsic, compilers move the steps of a matrix kernel
+ * about until they run out of AVX2's registers. */
 SIMD_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
-#if defined(SIMD_AVX2) && !defined(__clang__)
+#ifdef SIMD_AVX2
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
     return sum;
 #else

@@ -251,16 +251,16 @@ static void multiply_panel(const winograd_plan *plan, winograd_product p, int64_
         p.depth = slice_depth(taps, slice);
         p.sums = sums;
         p.accumulate = slice;
-        int64_t rounds = divide_up(p.tiles, GEMM_ROWS) * ETD_MAX(p.depth / TILE_STEPS, 1);
+        int64_t rounds = divide_up(p.tiles, GEMM_ROWS) * (p.depth / TILE_STEPS);
         if (plan->kept) {
             p.weights = plan->kept + kept_offset(plan, slice, panel);
-            p.upcoming.step = divide_up(size, rounds);
+            p.upcoming.step = divide_up(size, ETD_MAX(rounds, 1));
         } else {
             int64_t next_slice = (slice + 1) % taps->slices,
                     next_panel = (panel + !next_slice) % taps->panels;
             rounds = rounds * plan->products + p.depth * plan->y.points;
             p.upcoming = (upcoming_weights){panel_data(taps, next_slice, next_panel),
-                                            divide_up(panel_floats(taps, next_slice), rounds)};
+                                            divide_up(panel_floats(taps, next_slice), ETD_MAX(rounds, 1))};
         }
         for (int row = 0; row < plan->y.points; row++) {
             if (!plan->kept) {
