@@ -53,7 +53,7 @@
 #else
 #define SIMD_INLINE static inline __attribute__((always_inline))
 #ifdef __clang__
-#define SIMD_UNROLL _Pragma("unroll")
+#define SIMD_UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define SIMD_UNROLL _Pragma("GCC unroll 32")
 #endif

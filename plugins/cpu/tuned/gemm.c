@@ -62,14 +62,19 @@ SIMD_INLINE void add_row(int vectors, vf *sums, const float *addend) {
         sums[v] += vf_load(addend + v * SIMD_LANES);
 }
 
-SIMD_INLINE void store_tile(int rows, int vectors, vf *sums, const activation *act, float *c, int64_t pitch,
+SIMD_INLINE void store_tile(int rows, int vectors, const vf *sums, activation act, float *c, int64_t pitch,
                             const gemm_tile *tile) {
     SIMD_UNROLL
     for (int r = 0; r < rows; r++) {
-        activate_vectors(act, sums + r * vectors, vectors);
         SIMD_UNROLL
-        for (int v = 0; v < vectors; v++)
-            vf_store(c + tile->row[r] * pitch + v * SIMD_LANES, sums[r * vectors + v]);
+        for (int v = 0; v < vectors; v++) {
+            vf x = sums[r * vectors + v];
+            if (act.kind == ETD_ACT_CLAMP)
+                x = vf_clamp(x, act.alpha, act.beta);
+            else if (act.kind == ETD_ACT_HARDSWISH)
+                x *= vf_hardsigmoid(x);
+            vf_store(c + tile->row[r] * pitch + v * SIMD_LANES, x);
+        }
     }
 }
 
@@ -96,11 +101,11 @@ SIMD_INLINE void finish_tile(int rows, int vectors, vf *sums, const gemm_pass *p
     float *c = pass->c;
     int64_t pitch = pass->c_pitch;
     if (act.kind == ETD_ACT_NONE)
-        store_tile(rows, vectors, sums, &(activation){ETD_ACT_NONE}, c, pitch, tile);
+        store_tile(rows, vectors, sums, (activation){ETD_ACT_NONE}, c, pitch, tile);
     else if (act.kind == ETD_ACT_CLAMP)
-        store_tile(rows, vectors, sums, &(activation){ETD_ACT_CLAMP, act.alpha, act.beta}, c, pitch, tile);
+        store_tile(rows, vectors, sums, (activation){ETD_ACT_CLAMP, act.alpha, act.beta}, c, pitch, tile);
     else
-        store_tile(rows, vectors, sums, &(activation){ETD_ACT_HARDSWISH}, c, pitch, tile);
+        store_tile(rows, vectors, sums, (activation){ETD_ACT_HARDSWISH}, c, pitch, tile);
 }
 
 SIMD_INLINE void prefetch_rows(int rows, int vectors, const float *base, const gemm_tile *tile,
