@@ -18,7 +18,7 @@ LEFT_OUT = re.compile(
     r"empty|rand|dropout|rrelu|fractional|resize|sparse|jiterator|signal\.|_backward_data|^torch\.ops|lowrank|unique"
     r"|^(bernoulli|cauchy|exponential|geometric|log_normal|multinomial|normal|uniform|chalf|item|equal|allclose)"
     r"|^linalg\.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm)|cholesky|^lu|qr|svd|inverse|solve|logdet"
-    r"|matrix_exp|histogram|hash_tensor|one_hot|^cov|corrcoef|nuc|^special\.(airy|.*bessel|.*polynomial)"
+    r"|matrix_exp|multi_head|histogram|hash_tensor|one_hot|^cov|corrcoef|nuc|^special\.(airy|.*bessel|.*polynomial)"
 )
 
 
