@@ -1,4 +1,7 @@
-"""Fixtures from older exporters. Run it in an activated environment with executorch==1.0.0 or 0.7.0."""
+"""Fixtures from older exporters. Run it in an activated environment with executorch==1.0.0 or 0.7.0.
+
+The latter needs setuptools<80.
+"""
 
 import copy
 import warnings
