@@ -19,7 +19,8 @@ static const char *const isa_names[] = {
 
 static etd_status choose_isa(cpu_isa *isa, etd_error *err) {
     const char *cap = getenv("ETD_ISA");
-    int level = CPU_ISA_AVX512;
+    /* No machine has run the AVX-512 kernels yet, so they are used only on request. */
+    int level = cap && *cap ? CPU_ISA_AVX512 : CPU_ISA_AVX2;
     while (cap && *cap && level >= 0 && strcmp(cap, isa_names[level]) != 0)
         level--;
     if (level < 0)
@@ -49,7 +50,8 @@ static etd_claim best_kernel(const cpu_plugin *plugin, const etd_node *node, cpu
         for (const cpu_kernel *kernel = *table; kernel->op; kernel++) {
             if (strcmp(kernel->op, node->op) != 0)
                 continue;
-            cpu_call call = {.node = node, .host = plugin->host, .isa = plugin->isa, .variant = kernel->variant};
+            cpu_call call = {
+                .node = node, .host = plugin->host, .isa = plugin->isa, .variant = kernel->variant};
             etd_claim claim = kernel->claim ? kernel->claim(&call, why) : ETD_CLAIM_ABLE;
             if ((claim & ETD_CLAIM_LEVEL) > (best & ETD_CLAIM_LEVEL)) {
                 best = claim;

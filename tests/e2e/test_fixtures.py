@@ -9,16 +9,16 @@ import pytest
 from harness import EMULATED, Case, Daemon
 
 
-def lesser_isas():
-    """Those below the best that this machine has, which `--backend cpu` uses uncapped."""
+def other_isas():
+    """Those that this machine has, besides the one that `--backend cpu` uses by default."""
     if EMULATED or platform.machine() == "aarch64":
         return ["c"]
     flags = Path("/proc/cpuinfo").read_text().split()
-    return ["c", *(isa for isa, flag in [("avx2", "avx2"), ("avx512", "avx512f")] if flag in flags)][:-1]
+    return [isa for isa, flag in [("c", "avx2"), ("avx512", "avx512f")] if flag in flags]
 
 
 def runs():
-    isas = lesser_isas()
+    isas = other_isas()
     for case in Case.all():
         own = {"options": [], **case.spec}
         unplanned = {**own, "plan_has": [], "plan_lacks": []}

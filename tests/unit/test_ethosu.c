@@ -145,7 +145,7 @@ static const void *no_named_data(const etd_host *host, const char *key, size_t *
 }
 
 /* Each region has exactly its size, so that a sanitizer sees any stray access. */
-static etd_status run_payload(ethosu_bytes bytes, etd_error *err) {
+static etd_status run_payload(ethosu_bytes bytes, int timeout_ms, etd_error *err) {
     enum { MODEST = 1 << 20 };
     etd_arena arena = {0};
     serial_host serial = serial_host_on(&arena);
@@ -164,7 +164,7 @@ static etd_status run_payload(ethosu_bytes bytes, etd_error *err) {
             ck_assert_ptr_nonnull(regions[region]);
         }
         memcpy(regions[ETHOSU_CONSTANTS], payload.constants.data, stream.extent[ETHOSU_CONSTANTS]);
-        status = execute_stream(&stream, regions, 100000, err);
+        status = execute_stream(&stream, regions, timeout_ms, err);
     }
     for (int region = 0; region < ETHOSU_REGIONS; region++)
         free(regions[region]);
@@ -177,7 +177,8 @@ static const char *const fixtures[] = {"convolutions-u65-512", "convolutions-u85
                                        "arithmetic-u85-512",   "only-u85-256",          "gather-u85-256"};
 
 START_TEST(survives_damage) {
-    enum { MAX_FILE = 1 << 18, TRIALS = 200 };
+    /* Damage can make a loop endless, and then only the time limit stops it. */
+    enum { MAX_FILE = 1 << 18, TRIALS = 200, WHOLE_MS = 100000, DAMAGED_MS = 200 };
     static uint8_t file[MAX_FILE];
     char path[4096];
     snprintf(path, sizeof path, FIXTURES "/ethosu/%s/model.pte", fixtures[_i]);
@@ -190,9 +191,9 @@ START_TEST(survives_damage) {
     ck_assert(start && end);
     ethosu_bytes bytes = {start, (size_t)(end - start) + 32};
     etd_error err = {0};
-    ck_assert_msg(run_payload(bytes, &err) == ETD_OK, "%s", err.text);
+    ck_assert_msg(run_payload(bytes, WHOLE_MS, &err) == ETD_OK, "%s", err.text);
     for (size_t cut = 0; cut < bytes.size; cut += 97)
-        ck_assert_int_eq(run_payload((ethosu_bytes){start, cut}, &err), ETD_E_PROGRAM);
+        ck_assert_int_eq(run_payload((ethosu_bytes){start, cut}, DAMAGED_MS, &err), ETD_E_PROGRAM);
 
     size_t commands_end = 64 + ethosu_read(start + 48, 4);
     uint64_t seed = 1;
@@ -202,7 +203,7 @@ START_TEST(survives_damage) {
         uint8_t *byte = start + (seed >> 33) % ETD_MAX(trial % 4 ? commands_end : bytes.size, 1);
         uint8_t bit = (uint8_t)(1 << (seed >> 30 & 7));
         *byte ^= bit;
-        refused += run_payload(bytes, &err) != ETD_OK;
+        refused += run_payload(bytes, DAMAGED_MS, &err) == ETD_E_PROGRAM;
         *byte ^= bit;
     }
     ck_assert_int_gt(refused, TRIALS / 4);
