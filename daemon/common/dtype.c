@@ -100,8 +100,8 @@ etd_shape_text etd_format_shape(int rank, const int64_t *shape) {
     etd_shape_text result = {"["};
     size_t used = 1;
     for (int axis = 0; axis < rank && axis < ETD_MAX_RANK; axis++)
-        used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%" PRId64, axis ? ", " : "",
-                                 shape[axis]);
+        used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%" PRId64,
+                                 axis ? ", " : "", shape[axis]);
     result.text[used] = ']';
     return result;
 }

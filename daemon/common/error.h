@@ -4,7 +4,8 @@
 #include "etd_types.h"
 
 /* Both accept a NULL `err`. Use them through the macros below. */
-void etd_error_set(etd_error *err, etd_status code, const char *format, ...) __attribute__((format(printf, 3, 4)));
+void etd_error_set(etd_error *err, etd_status code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 void etd_error_prefix(etd_error *err, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Fills `err` and yields `code`. A macro, so that analysers see which code comes back. */
@@ -17,11 +18,11 @@ static inline etd_status etd_failure_code(const etd_error *err) {
     return err && err->code != ETD_OK ? err->code : ETD_E_INTERNAL;
 }
 
-#define ETD_TRY(call)                  \
-    do {                               \
-        etd_status tried_ = (call);    \
-        if (tried_ != ETD_OK)          \
-            return tried_;             \
+#define ETD_TRY(call)               \
+    do {                            \
+        etd_status tried_ = (call); \
+        if (tried_ != ETD_OK)       \
+            return tried_;          \
     } while (0)
 
 #endif

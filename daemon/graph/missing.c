@@ -9,7 +9,8 @@ void etd_missing_add(etd_missing *missing, etd_arena *arena, etd_missing_kind ki
     for (size_t i = 0; i < list->count; i++)
         if (!strcmp(list->names[i], name))
             return;
-    const char *own_name = list->count < ETD_MISSING_KEPT ? etd_arena_string(arena, name, strlen(name)) : NULL;
+    const char *own_name =
+        list->count < ETD_MISSING_KEPT ? etd_arena_string(arena, name, strlen(name)) : NULL;
     if (!own_name) {
         list->further++;
         return;
@@ -35,8 +36,9 @@ etd_status etd_missing_check_kind(const etd_missing *missing, etd_missing_kind k
     size_t shown = 0, used = 0;
     for (; shown < list->count && used < kinds[kind].room; shown++) {
         const char *reason = list->reasons[shown];
-        used += (size_t)snprintf(names + used, sizeof names - used, "%s%.100s%s%.400s%s", shown ? ", " : "",
-                                 list->names[shown], reason ? " (" : "", reason ? reason : "", reason ? ")" : "");
+        used +=
+            (size_t)snprintf(names + used, sizeof names - used, "%s%.100s%s%.400s%s", shown ? ", " : "",
+                             list->names[shown], reason ? " (" : "", reason ? reason : "", reason ? ")" : "");
     }
     if (shown < list->count + list->further)
         (void)snprintf(rest, sizeof rest, " and %zu more", list->count + list->further - shown);
@@ -48,7 +50,8 @@ etd_status etd_missing_check(const etd_missing *missing, etd_error *err) {
     for (int kind = ETD_MISSING_KINDS - 1; kind >= 0; kind--) {
         etd_error part, later = status == ETD_OK ? (etd_error){0} : *err;
         if (etd_missing_check_kind(missing, (etd_missing_kind)kind, &part) != ETD_OK)
-            status = etd_fail(err, ETD_E_UNSUPPORTED, "%s%s%s", part.text, *later.text ? "; " : "", later.text);
+            status =
+                etd_fail(err, ETD_E_UNSUPPORTED, "%s%s%s", part.text, *later.text ? "; " : "", later.text);
     }
     return status == ETD_OK ? ETD_OK : etd_wrap(err, "the program cannot run here");
 }

@@ -96,7 +96,8 @@ static bool item_fits(word type, const etd_value *v) {
     case ETD_KIND_INT:
     case ETD_KIND_DOUBLE:
         /* Exporters mix the three, and a computed scalar's kind can change. Kernels convert. */
-        return word_is(type, "Scalar") || word_is(type, "int") || word_is(type, "float") || word_is(type, "bool");
+        return word_is(type, "Scalar") || word_is(type, "int") || word_is(type, "float") ||
+               word_is(type, "bool");
     default:
         return false;
     }
@@ -122,7 +123,8 @@ static etd_status check_results(const char *cursor, const etd_node *node, etd_er
             return etd_fail(err, ETD_E_PROGRAM, "has too few results: %zu", node->n_outs);
         for (; index < end; index++)
             if (!item_fits(type, node->outs[index]))
-                return etd_fail(err, ETD_E_PROGRAM, "result %zu is not a %.*s", index, (int)type.length, type.text);
+                return etd_fail(err, ETD_E_PROGRAM, "result %zu is not a %.*s", index, (int)type.length,
+                                type.text);
     }
     if (index != node->n_outs)
         return etd_fail(err, ETD_E_PROGRAM, "has %zu results, expected %zu", node->n_outs, index);

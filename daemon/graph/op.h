@@ -21,15 +21,15 @@ typedef enum etd_op {
 } etd_op;
 
 enum etd_op_flags {
-    ETD_POINTWISE = 1,  /* each output element depends only on the broadcast arguments' at its place */
-    ETD_VIEW = 2,       /* the first argument's bytes under another shape */
-    ETD_RANDOM = 4,     /* never folded or merged */
-    ETD_EFFECT = 8,     /* a check, kept although nothing reads its result */
+    ETD_POINTWISE = 1,   /* each output element depends only on the broadcast arguments' at its place */
+    ETD_VIEW = 2,        /* the first argument's bytes under another shape */
+    ETD_RANDOM = 4,      /* never folded or merged */
+    ETD_EFFECT = 8,      /* a check, kept although nothing reads its result */
     ETD_READS_DATA = 16, /* the rule reads tensors' data, so it runs in every call, once the data is there */
-    ETD_SCALAR_OP = 32, /* the rule is all of it: it sets the scalar results, kinds too. No kernel */
+    ETD_SCALAR_OP = 32,  /* the rule is all of it: it sets the scalar results, kinds too. No kernel */
     ETD_UPDATES_ARG0 = 64, /* the result is that argument with a part changed, so it may be done in place */
     ETD_UPDATES_ARG1 = 128,
-    ETD_EXACT = 256, /* integer arithmetic defined to the bit, which no pass may rewrite */
+    ETD_EXACT = 256,     /* integer arithmetic defined to the bit, which no pass may rewrite */
     ETD_FOLD_LAST = 512, /* not folded into a constant before the FINISH stage: earlier passes look for it */
 };
 

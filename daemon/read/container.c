@@ -25,7 +25,8 @@ static const char *foreign_kind(etd_bytes file) {
     };
     for (size_t i = 0; i < ETD_COUNT(kinds); i++) {
         size_t length = strlen(kinds[i].magic);
-        if (etd_within(kinds[i].at, length, file.size) && !memcmp(file.data + kinds[i].at, kinds[i].magic, length))
+        if (etd_within(kinds[i].at, length, file.size) &&
+            !memcmp(file.data + kinds[i].at, kinds[i].magic, length))
             return kinds[i].kind;
     }
     return NULL;
@@ -35,19 +36,21 @@ static etd_status check_identifier(etd_bytes file, const char *identifier, const
     if (fb_has_identifier(file.data, file.size, identifier))
         return ETD_OK;
     if (file.size < 8)
-        return etd_fail(err, ETD_E_PROGRAM, "not a %s file: expected at least 8 bytes, found %zu", what, file.size);
+        return etd_fail(err, ETD_E_PROGRAM, "not a %s file: expected at least 8 bytes, found %zu", what,
+                        file.size);
     char found[5] = {0};
     for (int i = 0; i < 4; i++)
         found[i] = (char)(file.data[4 + i] >= ' ' && file.data[4 + i] <= '~' ? file.data[4 + i] : '?');
     const char *kind = foreign_kind(file);
-    return etd_fail(err, ETD_E_PROGRAM, "not a %s file: expected '%s' at byte 4, found '%s'%s%s", what, identifier,
-                    found, kind ? "; it looks like " : "", kind ? kind : "");
+    return etd_fail(err, ETD_E_PROGRAM, "not a %s file: expected '%s' at byte 4, found '%s'%s%s", what,
+                    identifier, found, kind ? "; it looks like " : "", kind ? kind : "");
 }
 
 static etd_status check_length(etd_bytes file, uint64_t offset, uint64_t size, etd_error *err) {
     if (etd_within(offset, size, file.size))
         return ETD_OK;
-    return etd_fail(err, ETD_E_PROGRAM, "the file is truncated: expected at least %" PRIu64 " bytes, found %zu",
+    return etd_fail(err, ETD_E_PROGRAM,
+                    "the file is truncated: expected at least %" PRIu64 " bytes, found %zu",
                     offset + size < offset ? UINT64_MAX : offset + size, file.size);
 }
 
@@ -78,11 +81,13 @@ static etd_status read_tables(etd_container *container, int segments_field, int 
             return etd_no_memory(err);
         named->entries = larger;
         larger[named->count].key = fb_string(entry, NAMED_KEY);
-        ETD_TRY(etd_segment(container, fb_uint(entry, NAMED_SEGMENT, 4, 0), &larger[named->count].bytes, err));
+        ETD_TRY(
+            etd_segment(container, fb_uint(entry, NAMED_SEGMENT, 4, 0), &larger[named->count].bytes, err));
         named->count++;
     }
     if (container->buffer.damaged)
-        return etd_fail(err, ETD_E_PROGRAM, "the file is truncated or damaged: its tables reach past its %zu bytes",
+        return etd_fail(err, ETD_E_PROGRAM,
+                        "the file is truncated or damaged: its tables reach past its %zu bytes",
                         container->file.size);
     return ETD_OK;
 }
@@ -109,8 +114,8 @@ etd_status etd_open_ptd(etd_bytes file, etd_named_data *named, etd_arena *arena,
     ETD_TRY(check_length(file, 0, PTD_HEADER_END, err));
     if (memcmp(file.data + HEADER_MAGIC, "FH01", 4) != 0)
         return etd_fail(err, ETD_E_PROGRAM, "the .ptd file has no 'FH01' header at byte 8");
-    etd_container container = {file, {file.data, file.size},
-                               .segment_base = fb_load(file.data + PTD_SEGMENT_BASE, 8)};
+    etd_container container = {
+        file, {file.data, file.size}, .segment_base = fb_load(file.data + PTD_SEGMENT_BASE, 8)};
     uint64_t segment_bytes = fb_load(file.data + PTD_SEGMENT_BYTES, 8);
     ETD_TRY(check_length(file, segment_bytes ? container.segment_base : 0, segment_bytes, err));
     return read_tables(&container, PTD_SEGMENTS, PTD_NAMED_DATA, named, arena, err);
@@ -125,7 +130,8 @@ etd_status etd_named_data_seal(etd_named_data *named, etd_error *err) {
         qsort(named->entries, named->count, sizeof *named->entries, by_key);
     for (size_t i = 1; i < named->count; i++) {
         const etd_named_entry *a = &named->entries[i - 1], *b = &named->entries[i];
-        if (!by_key(a, b) && (a->bytes.size != b->bytes.size || memcmp(a->bytes.data, b->bytes.data, a->bytes.size) != 0))
+        if (!by_key(a, b) &&
+            (a->bytes.size != b->bytes.size || memcmp(a->bytes.data, b->bytes.data, a->bytes.size) != 0))
             return etd_fail(err, ETD_E_PROGRAM, "two files hold different data under the name '%s'", a->key);
     }
     return ETD_OK;

@@ -205,8 +205,8 @@ static void start_rows(method_reader *r, size_t from, size_t jump) {
         const instruction *i = &r->instructions[at];
         if (at > from && i->loop_end) {
             at = i->loop_end;
-        } else if (i->type == INSTRUCTION_KERNEL && r->operators[i->target].op == ETD_OP_STORE_ROW && i->n_args &&
-                   i->args[0]->type == VALUE_TENSOR) {
+        } else if (i->type == INSTRUCTION_KERNEL && r->operators[i->target].op == ETD_OP_STORE_ROW &&
+                   i->n_args && i->args[0]->type == VALUE_TENSOR) {
             etd_value *declared = i->args[0]->declared;
             etd_tensor none = declared->tensor;
             none.shape[0] = 0;

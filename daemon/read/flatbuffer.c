@@ -121,7 +121,8 @@ static bool has_item(fb_vector vector, size_t index) {
 }
 
 uint64_t fb_uint_at(fb_vector vector, size_t index) {
-    return has_item(vector, index) ? fb_load(fb_bytes(vector) + index * vector.item_size, vector.item_size) : 0;
+    return has_item(vector, index) ? fb_load(fb_bytes(vector) + index * vector.item_size, vector.item_size)
+                                   : 0;
 }
 
 int64_t fb_int_at(fb_vector vector, size_t index) {

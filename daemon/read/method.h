@@ -12,9 +12,10 @@ typedef struct place {
 
 /* One of the method's numbered values. */
 typedef struct slot {
-    int type;            /* VALUE_* */
-    etd_value *declared; /* a tensor's dtype and bounds; the first value of anything else but an indexed list */
-    etd_value *value;    /* what it holds now, unless that is a matter of bytes */
+    int type; /* VALUE_* */
+    etd_value
+        *declared;    /* a tensor's dtype and bounds; the first value of anything else but an indexed list */
+    etd_value *value; /* what it holds now, unless that is a matter of bytes */
     size_t n_items;
     struct slot **items; /* of a list of ints or tensors; NULL stands for none */
 
@@ -33,8 +34,8 @@ typedef struct slot {
 typedef struct instruction {
     int type; /* INSTRUCTION_* */
     size_t n_args;
-    slot **args;   /* a move's are from and to; a jump's is its condition */
-    size_t target; /* an operator, a delegate or a destination */
+    slot **args;     /* a move's are from and to; a jump's is its condition */
+    size_t target;   /* an operator, a delegate or a destination */
     size_t loop_end; /* the last jump back to here, or 0 */
 } instruction;
 

@@ -8,7 +8,8 @@
 
 slot *pte_slot(method_reader *r, int64_t index) {
     if (index < 0 || (uint64_t)index >= r->n_slots)
-        return etd_build_fail(&r->b, ETD_E_PROGRAM, "no value %" PRId64 ": the method has %zu", index, r->n_slots);
+        return etd_build_fail(&r->b, ETD_E_PROGRAM, "no value %" PRId64 ": the method has %zu", index,
+                              r->n_slots);
     return &r->slots[index];
 }
 
@@ -56,7 +57,8 @@ static void read_tensor(method_reader *r, slot *s, fb_table tensor) {
     int64_t shape[ETD_MAX_RANK];
     for (size_t axis = 0; axis < sizes.count && axis < ETD_MAX_RANK; axis++)
         shape[axis] = fb_int_at(sizes, axis);
-    s->declared = etd_new_tensor(&r->b, (etd_dtype)fb_uint(tensor, TENSOR_DTYPE, 1, 0), (int)sizes.count, shape);
+    s->declared =
+        etd_new_tensor(&r->b, (etd_dtype)fb_uint(tensor, TENSOR_DTYPE, 1, 0), (int)sizes.count, shape);
     if (!s->declared)
         return;
     if (fb_int(tensor, TENSOR_STORAGE_OFFSET, 4, 0))
@@ -75,7 +77,8 @@ static void read_tensor(method_reader *r, slot *s, fb_table tensor) {
         s->place.offset = fb_uint(allocation, ALLOCATION_OFFSET_HIGH, 4, 0) << 32 |
                           fb_uint(allocation, ALLOCATION_OFFSET_LOW, 4, 0);
         if (s->place.offset > INT64_MAX)
-            etd_build_fail(&r->b, ETD_E_PROGRAM, "its offset of %" PRIu64 " is in no memory", s->place.offset);
+            etd_build_fail(&r->b, ETD_E_PROGRAM, "its offset of %" PRIu64 " is in no memory",
+                           s->place.offset);
     }
     const char *name = fb_string(extra, EXTRA_NAME);
     size_t data_index = (size_t)fb_uint(tensor, TENSOR_DATA_INDEX, 4, 0);

@@ -21,8 +21,8 @@ state_record *pte_find_state(const method_reader *r, const char *key) {
 static bool module_slot(method_reader *r, const char *key, size_t bytes, etd_bytes initial, size_t *index) {
     etd_module *module = r->job->module;
     if (initial.data && initial.size < bytes)
-        return etd_build_fail(&r->b, ETD_E_PROGRAM, "state '%s' has %zu bytes, but %zu of initial data", key, bytes,
-                              initial.size);
+        return etd_build_fail(&r->b, ETD_E_PROGRAM, "state '%s' has %zu bytes, but %zu of initial data", key,
+                              bytes, initial.size);
     /* A buffer of one name may differ in size between methods, which then cannot share it. */
     for (*index = 0; *index < module->n_states; ++*index) {
         etd_state_slot *known = &module->states[*index];
@@ -60,7 +60,8 @@ state_record *pte_add_state(method_reader *r, const char *key, const etd_value *
 state_record *pte_add_tensor_state(method_reader *r, slot *s) {
     char key[96];
     (void)snprintf(key, sizeof key, "method %zu, memory %" PRIu64 ", offset %" PRIu64 ", %" PRIu64 " bytes",
-                   s->place.memory == SHARED_MEMORY ? 0 : r->number, s->place.memory, s->place.offset, s->place.bytes);
+                   s->place.memory == SHARED_MEMORY ? 0 : r->number, s->place.memory, s->place.offset,
+                   s->place.bytes);
     /* State is kept as the file lays it out, since its initial data is. What turns it comes first of all. */
     etd_builder outer = r->b;
     r->b.graph = r->method;

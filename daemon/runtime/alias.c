@@ -46,8 +46,8 @@ etd_status etd_update_alias(etd_action *action, etd_error *err) {
     bool strided = etd_layout_of(action->node->outs[0])->strided;
     if (!etd_view_strides(action->node, true, &view, &action->offset) || (!strided && !etd_is_dense(&view)) ||
         (etd_numel(&view) && etd_last_size(&view) != 1 && view.strides[view.rank - 1] != 1))
-        return etd_fail(err, ETD_E_RANGE, "shape %s cannot be taken from %s as it lies in memory", ETD_SHAPE(out),
-                        ETD_SHAPE(etd_arg_tensor(action->node, 0)));
+        return etd_fail(err, ETD_E_RANGE, "shape %s cannot be taken from %s as it lies in memory",
+                        ETD_SHAPE(out), ETD_SHAPE(etd_arg_tensor(action->node, 0)));
     *out = view;
     return ETD_OK;
 }

@@ -12,8 +12,8 @@ typedef struct value_text {
 static value_text describe(const etd_value *v) {
     value_text said;
     if (etd_is_tensor(v))
-        (void)snprintf(said.text, sizeof said.text, "a %s tensor of shape %s", etd_dtype_name(v->tensor.dtype),
-                       ETD_SHAPE(&v->tensor));
+        (void)snprintf(said.text, sizeof said.text, "a %s tensor of shape %s",
+                       etd_dtype_name(v->tensor.dtype), ETD_SHAPE(&v->tensor));
     else if (v->kind == ETD_KIND_INT)
         (void)snprintf(said.text, sizeof said.text, "the integer %" PRId64, v->integer);
     else if (v->kind == ETD_KIND_DOUBLE)
@@ -21,7 +21,10 @@ static value_text describe(const etd_value *v) {
     else if (v->kind == ETD_KIND_STRING)
         (void)snprintf(said.text, sizeof said.text, "the string '%.100s'", v->string);
     else
-        (void)snprintf(said.text, sizeof said.text, "%s", v->kind != ETD_KIND_BOOL ? "none" : v->boolean ? "true" : "false");
+        (void)snprintf(said.text, sizeof said.text, "%s",
+                       v->kind != ETD_KIND_BOOL ? "none"
+                       : v->boolean             ? "true"
+                                                : "false");
     return said;
 }
 
@@ -36,15 +39,16 @@ static etd_status bind_scalar(etd_machine *machine, etd_value *input, const etd_
     if (want->kind == ETD_KIND_DOUBLE && given.kind == ETD_KIND_INT)
         given = (etd_value){ETD_KIND_DOUBLE, .real = (double)given.integer};
     if (etd_is_constant(want) && (want->kind != given.kind || !same_value(want, &given)))
-        return etd_fail(err, ETD_E_INPUT, "expected %s, which was fixed at export, got %s", describe(want).text,
-                        describe(&given).text);
+        return etd_fail(err, ETD_E_INPUT, "expected %s, which was fixed at export, got %s",
+                        describe(want).text, describe(&given).text);
     if (want->kind != given.kind)
-        return etd_fail(err, ETD_E_INPUT, "expected a value like %s, got %s", describe(want).text, describe(&given).text);
+        return etd_fail(err, ETD_E_INPUT, "expected a value like %s, got %s", describe(want).text,
+                        describe(&given).text);
     return etd_is_constant(want) ? ETD_OK : etd_assign(machine, input, &given, err);
 }
 
-static etd_status bind_input(etd_machine *machine, const etd_method *method, size_t index, const etd_value *given,
-                             etd_error *err) {
+static etd_status bind_input(etd_machine *machine, const etd_method *method, size_t index,
+                             const etd_value *given, etd_error *err) {
     const etd_value *want = &method->signature.inputs[index];
     etd_value *input = method->plan->graph->inputs[index];
     if (!etd_is_tensor(want))
@@ -67,12 +71,14 @@ static etd_status bind_input(etd_machine *machine, const etd_method *method, siz
 }
 
 /* The exporter flattens a list of arguments, and so does this. */
-static etd_status bind_inputs(etd_machine *machine, const etd_method *method, const etd_call *call, etd_error *err) {
+static etd_status bind_inputs(etd_machine *machine, const etd_method *method, const etd_call *call,
+                              etd_error *err) {
     size_t count = 0, expected = method->signature.n_inputs;
     for (size_t i = 0; i < call->n_inputs; i++)
         count += etd_leaf_count(&call->inputs[i]);
     if (count != expected)
-        return etd_fail(err, ETD_E_INPUT, "expected %zu input%s, got %zu", expected, expected == 1 ? "" : "s", count);
+        return etd_fail(err, ETD_E_INPUT, "expected %zu input%s, got %zu", expected, expected == 1 ? "" : "s",
+                        count);
     for (size_t i = 0, index = 0; i < call->n_inputs; i++)
         for (size_t j = 0; j < etd_leaf_count(&call->inputs[i]); j++, index++)
             if (bind_input(machine, method, index, etd_leaf((etd_value *)&call->inputs[i], j), err) != ETD_OK)
@@ -88,7 +94,8 @@ static void bind_memory(const etd_method *method, const etd_state *state, const 
     const etd_plan *plan = method->plan;
     const etd_graph *graph = plan->graph;
     for (size_t i = 0; i < graph->n_carried; i++)
-        graph->carried[i].in->tensor.data = state->data + state->program->state_offsets[graph->carried[i].slot];
+        graph->carried[i].in->tensor.data =
+            state->data + state->program->state_offsets[graph->carried[i].slot];
     for (size_t i = 0; i < graph->n_outputs; i++) {
         const etd_storage *direct = plan->outputs[i].direct;
         void *room = room_for(method, call, i);
@@ -137,7 +144,8 @@ etd_status etd_program_run(etd_program *program, etd_state *state, const etd_cal
     if (!program->compiled)
         return etd_fail(err, ETD_E_USAGE, "the program was opened only to be described");
     if (call->method >= program->module.n_methods)
-        return etd_fail(err, ETD_E_NOT_FOUND, "no method %zu: the program has %zu", call->method, program->module.n_methods);
+        return etd_fail(err, ETD_E_NOT_FOUND, "no method %zu: the program has %zu", call->method,
+                        program->module.n_methods);
     etd_method *method = &program->methods[call->method];
     etd_execution run = {&program->machine, call, call->times ? etd_now_ns() : 0};
     etd_status status = run_method(method, state, &run, err);
@@ -147,5 +155,6 @@ etd_status etd_program_run(etd_program *program, etd_state *state, const etd_cal
     if (status == ETD_OK)
         return ETD_OK;
     state->spoilt |= run.wrote_state;
-    return etd_wrap(err, "method '%.100s'%s", method->signature.name, run.wrote_state ? " (its state now needs a reset)" : "");
+    return etd_wrap(err, "method '%.100s'%s", method->signature.name,
+                    run.wrote_state ? " (its state now needs a reset)" : "");
 }

@@ -8,9 +8,11 @@ static double per_result(const etd_node *node, size_t weight, int64_t channels) 
 }
 
 static double attention_flops(const etd_node *node) {
-    const etd_tensor *q = etd_arg_tensor(node, ETD_ATTENTION_QUERY), *v = etd_arg_tensor(node, ETD_ATTENTION_VALUE);
+    const etd_tensor *q = etd_arg_tensor(node, ETD_ATTENTION_QUERY),
+                     *v = etd_arg_tensor(node, ETD_ATTENTION_VALUE);
     bool all = etd_is_none(node->args[ETD_ATTENTION_POSITION]);
-    double keys = all ? (double)v->shape[1] : etd_arg_double(node, ETD_ATTENTION_POSITION) + (double)q->shape[1];
+    double keys =
+        all ? (double)v->shape[1] : etd_arg_double(node, ETD_ATTENTION_POSITION) + (double)q->shape[1];
     return 2.0 * (double)etd_span(q, 0, 3) * keys * (double)(q->shape[3] + v->shape[3]);
 }
 

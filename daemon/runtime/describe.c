@@ -47,7 +47,8 @@ static void put_sources(bool *whole, cJSON *list, const etd_value *v, int depth)
     while (producer && !etd_layout_of(v)->made_in)
         producer = etd_value_info(v = producer->args[0])->producer;
     const etd_storage *first = NULL;
-    if (producer && etd_op_of(producer) == ETD_OP_CAT && !depth && !etd_is_constant(etd_leaf(producer->args[0], 0)))
+    if (producer && etd_op_of(producer) == ETD_OP_CAT && !depth &&
+        !etd_is_constant(etd_leaf(producer->args[0], 0)))
         first = etd_layout_of(etd_leaf(producer->args[0], 0))->storage;
     if (first && first->merged_into == etd_layout_of(v)->storage)
         for (size_t i = 0; i < etd_leaf_count(producer->args[0]); i++)
@@ -129,7 +130,8 @@ cJSON *etd_program_describe(const etd_program *program) {
         put_text(&whole, delegates, NULL, program->delegates[i]);
     cJSON *memory = put(&whole, root, "memory", cJSON_CreateObject());
     put_number(&whole, memory, "file_bytes", (double)program->file_bytes);
-    put_number(&whole, memory, "weight_bytes", (double)(program->constant_bytes + program->plugins->weight_bytes));
+    put_number(&whole, memory, "weight_bytes",
+               (double)(program->constant_bytes + program->plugins->weight_bytes));
     put_number(&whole, memory, "arena_bytes", (double)program->arena_bytes);
     put_number(&whole, memory, "state_bytes", (double)program->state_bytes);
     cJSON *methods = put(&whole, root, "methods", cJSON_CreateArray());

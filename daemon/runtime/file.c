@@ -19,7 +19,8 @@ etd_status etd_file_read(int fd, size_t limit, etd_file *file, etd_error *err) {
     if (!S_ISREG(facts.st_mode))
         return etd_fail(err, ETD_E_IO, "expected a regular file");
     if ((uint64_t)facts.st_size > limit)
-        return etd_fail(err, ETD_E_LIMIT, "the file has %lld bytes; the limit is %zu", (long long)facts.st_size, limit);
+        return etd_fail(err, ETD_E_LIMIT, "the file has %lld bytes; the limit is %zu",
+                        (long long)facts.st_size, limit);
     ETD_TRY(allocate((size_t)facts.st_size, file, err));
     for (size_t done = 0; done < file->size;) {
         ssize_t got = pread(fd, file->data + done, file->size - done, (off_t)done);

@@ -19,7 +19,8 @@ static etd_status read_table(etd_backend *backend, const char *path, etd_error *
     memcpy(&query, &symbol, sizeof query);
     const etd_plugin *table = query(ETD_PLUGIN_ABI);
     if (!table || table->abi_version > ETD_PLUGIN_ABI || table->struct_size < offsetof(etd_plugin, infer))
-        return etd_fail(why, ETD_E_UNSUPPORTED, "it does not serve version %d of the plugin ABI", ETD_PLUGIN_ABI);
+        return etd_fail(why, ETD_E_UNSUPPORTED, "it does not serve version %d of the plugin ABI",
+                        ETD_PLUGIN_ABI);
     if (!table->open || !table->close || !table->claim || !table->compile || !table->reshape || !table->run ||
         !table->release)
         return etd_fail(why, ETD_E_UNSUPPORTED, "its table lacks a required function");
@@ -30,7 +31,7 @@ static etd_status read_table(etd_backend *backend, const char *path, etd_error *
 static bool copy_settings(etd_backend *backend, const cJSON *section) {
     const cJSON *item;
     bool copied = (backend->settings = cJSON_CreateObject()) != NULL;
-    cJSON_ArrayForEach(item, section) {
+    cJSON_ArrayForEach (item, section) {
         char *printed = cJSON_IsString(item) ? NULL : cJSON_PrintUnformatted(item);
         const char *text = cJSON_IsString(item) ? item->valuestring : printed;
         copied = copied && text && cJSON_AddStringToObject(backend->settings, item->string, text);
@@ -135,7 +136,8 @@ etd_backend *etd_backend_for(etd_plugins *plugins, const char *delegate) {
 
 bool etd_backend_ready(etd_backend *backend) {
     if (backend->condition == ETD_BACKEND_LOADED) {
-        etd_status status = backend->table.open(&backend->host, &backend->self, &backend->device, &backend->reason);
+        etd_status status =
+            backend->table.open(&backend->host, &backend->self, &backend->device, &backend->reason);
         backend->condition = status == ETD_OK ? ETD_BACKEND_OPEN : ETD_BACKEND_DISABLED;
     }
     return backend->condition == ETD_BACKEND_OPEN;
@@ -143,7 +145,8 @@ bool etd_backend_ready(etd_backend *backend) {
 
 static bool describe(etd_backend *backend, cJSON *entry) {
     bool ready = etd_backend_ready(backend);
-    if (!cJSON_AddStringToObject(entry, "name", backend->name) || !cJSON_AddBoolToObject(entry, "available", ready) ||
+    if (!cJSON_AddStringToObject(entry, "name", backend->name) ||
+        !cJSON_AddBoolToObject(entry, "available", ready) ||
         (backend->table.delegate && !cJSON_AddStringToObject(entry, "delegate", backend->table.delegate)))
         return false;
     if (!ready)

@@ -81,7 +81,8 @@ static void relax(unsigned spins) {
 static bool take(share *from, bool front, size_t *task) {
     uint64_t tasks = atomic_load_explicit(&from->tasks, memory_order_relaxed);
     while ((uint32_t)tasks < tasks >> 32) {
-        if (atomic_compare_exchange_weak(&from->tasks, &tasks, front ? tasks + 1 : tasks - ((uint64_t)1 << 32))) {
+        if (atomic_compare_exchange_weak(&from->tasks, &tasks,
+                                         front ? tasks + 1 : tasks - ((uint64_t)1 << 32))) {
             *task = front ? (uint32_t)tasks : (size_t)(tasks >> 32) - 1;
             return true;
         }
@@ -176,7 +177,8 @@ static void run_job(etd_pool *pool, uint64_t count) {
     atomic_store_explicit(&pool->parked, false, memory_order_relaxed);
     for (size_t i = 0; i < pool->threads; i++)
         atomic_store_explicit(&pool->shares[i].tasks,
-                              count * (i + 1) / pool->threads << 32 | count * i / pool->threads, memory_order_release);
+                              count * (i + 1) / pool->threads << 32 | count * i / pool->threads,
+                              memory_order_release);
     announce(pool);
     size_t own = work(pool, 0);
     for (unsigned spins = 1; own + pool->done < count; spins++)

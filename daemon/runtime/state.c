@@ -65,12 +65,14 @@ void etd_state_free(etd_state *state) {
 static void write_initial(const etd_program *program, char *zeros) {
     for (size_t i = 0; i < program->module.n_states; i++)
         if (program->module.states[i].initial)
-            memcpy(zeros + program->state_offsets[i], program->module.states[i].initial, program->module.states[i].bytes);
+            memcpy(zeros + program->state_offsets[i], program->module.states[i].initial,
+                   program->module.states[i].bytes);
 }
 
 static etd_status allocate(const etd_program *program, char **data, etd_error *err) {
     *data = etd_pages_alloc_sparse(program->state_bytes);
-    return *data ? ETD_OK : etd_fail(err, ETD_E_MEMORY, "no memory for %zu bytes of state", program->state_bytes);
+    return *data ? ETD_OK
+                 : etd_fail(err, ETD_E_MEMORY, "no memory for %zu bytes of state", program->state_bytes);
 }
 
 static etd_status check_unspoilt(const etd_state *state, etd_error *err) {
@@ -100,7 +102,8 @@ etd_status etd_state_save(const etd_state *state, void *saved, etd_error *err) {
         memcpy(body, state->data, program->state_bytes);
     else
         write_initial(program, memset(body, 0, program->state_bytes));
-    saved_header header = {.version = SAVED_VERSION, .bytes = program->state_bytes,
+    saved_header header = {.version = SAVED_VERSION,
+                           .bytes = program->state_bytes,
                            .checksum = XXH3_64bits(body, program->state_bytes)};
     memcpy(header.magic, saved_magic, sizeof saved_magic);
     memcpy(header.identity, program->identity, sizeof header.identity);
@@ -108,18 +111,21 @@ etd_status etd_state_save(const etd_state *state, void *saved, etd_error *err) {
     return ETD_OK;
 }
 
-static etd_status read_header(const etd_program *program, const void *saved, size_t size, saved_header *header,
-                              etd_error *err) {
+static etd_status read_header(const etd_program *program, const void *saved, size_t size,
+                              saved_header *header, etd_error *err) {
     if (size >= sizeof *header)
         memcpy(header, saved, sizeof *header);
     if (size < sizeof *header || memcmp(header->magic, saved_magic, sizeof saved_magic) != 0)
-        return etd_fail(err, ETD_E_INPUT, "this is not saved state: it does not begin with a whole '%.8s' header", saved_magic);
+        return etd_fail(err, ETD_E_INPUT,
+                        "this is not saved state: it does not begin with a whole '%.8s' header", saved_magic);
     if (header->version != SAVED_VERSION || header->reserved)
-        return etd_fail(err, ETD_E_INPUT, "the saved state is of version %u, expected %d", header->version, SAVED_VERSION);
+        return etd_fail(err, ETD_E_INPUT, "the saved state is of version %u, expected %d", header->version,
+                        SAVED_VERSION);
     if (memcmp(header->identity, program->identity, sizeof header->identity) != 0)
         return etd_fail(err, ETD_E_INPUT, "the state was saved from another program");
     if (header->bytes != program->state_bytes || size - sizeof *header != program->state_bytes)
-        return etd_fail(err, ETD_E_INPUT, "the saved state is truncated or damaged: expected %zu bytes, got %zu",
+        return etd_fail(err, ETD_E_INPUT,
+                        "the saved state is truncated or damaged: expected %zu bytes, got %zu",
                         sizeof *header + program->state_bytes, size);
     return ETD_OK;
 }

@@ -62,7 +62,8 @@ static void trace_step(allotter *a, etd_step *step, size_t at) {
         give_storage(a, step->region.outputs[i], (etd_storage){.first = at});
     if (step->bodies[0]) {
         size_t other = step->bodies[1] ? step->bodies[1]->arena_bytes : 0;
-        step->body_arena = new_storage(a, (etd_storage){.bytes = ETD_MAX(step->bodies[0]->arena_bytes, other), .first = at});
+        step->body_arena =
+            new_storage(a, (etd_storage){.bytes = ETD_MAX(step->bodies[0]->arena_bytes, other), .first = at});
     }
 }
 
@@ -105,13 +106,14 @@ static void place(allotter *a, etd_step *step, etd_value *v, const etd_value *ba
 
 static bool can_write_into_cat(const etd_value *part, const etd_tensor *whole, int axis) {
     const etd_node *producer = etd_value_info(part)->producer;
-    if (!producer || etd_uses(part) != 1 || part->tensor.dtype != whole->dtype || part->tensor.rank != whole->rank)
+    if (!producer || etd_uses(part) != 1 || part->tensor.dtype != whole->dtype ||
+        part->tensor.rank != whole->rank)
         return false;
     const etd_step *step = etd_layout_of(part)->made_in;
     if (!step || !step->backend || etd_op_of(producer) == ETD_OP_CAT)
         return false;
-    return etd_span(whole, 0, axis) == 1 ||
-           (axis == whole->rank - 1 && part == producer->outs[0] && etd_route_of(producer)->claim & ETD_CLAIM_PITCHED_OUTPUT);
+    return etd_span(whole, 0, axis) == 1 || (axis == whole->rank - 1 && part == producer->outs[0] &&
+                                             etd_route_of(producer)->claim & ETD_CLAIM_PITCHED_OUTPUT);
 }
 
 /* If every part can be written where it belongs, the concatenation is no step at all. */
@@ -147,14 +149,15 @@ static size_t readers_in(allotter *a, const etd_region *region, const etd_storag
 
 /* An update goes into the tensor that it updates, if nothing needs the old contents afterwards. */
 static void place_update(allotter *a, etd_step *step, const etd_node *node, size_t at) {
-    if (!(etd_route_of(node)->claim & ETD_CLAIM_IN_PLACE) || !etd_op_has(node, ETD_UPDATES_ARG0 | ETD_UPDATES_ARG1))
+    if (!(etd_route_of(node)->claim & ETD_CLAIM_IN_PLACE) ||
+        !etd_op_has(node, ETD_UPDATES_ARG0 | ETD_UPDATES_ARG1))
         return;
     etd_value *old = node->args[etd_op_has(node, ETD_UPDATES_ARG1)], *updated = node->outs[0];
     etd_storage *storage = storage_of(a, old), *own = storage_of(a, updated);
     if ((storage->home != ETD_IN_ARENA && storage->home != ETD_IN_CARRIED) || storage->last != at ||
         own->owner != updated || own->bytes > storage->bytes || etd_layout_of(old)->made_in == step ||
-        etd_layout_of(old)->partial || etd_layout_of(old)->strided || old->tensor.dtype != updated->tensor.dtype ||
-        readers_in(a, &step->region, storage) != 1)
+        etd_layout_of(old)->partial || etd_layout_of(old)->strided ||
+        old->tensor.dtype != updated->tensor.dtype || readers_in(a, &step->region, storage) != 1)
         return;
     place(a, step, updated, old, 0);
     step->writes_carried |= storage->home == ETD_IN_CARRIED;
@@ -165,7 +168,8 @@ static void place_results(allotter *a) {
     for (size_t at = 0; at < plan->n_actions; at++) {
         etd_action *action = &plan->actions[at];
         const etd_node *first = action->step ? action->step->region.nodes[0] : NULL;
-        if (first && etd_op_of(first) == ETD_OP_CAT && action->step->region.n_nodes == 1 && place_cat(a, first))
+        if (first && etd_op_of(first) == ETD_OP_CAT && action->step->region.n_nodes == 1 &&
+            place_cat(a, first))
             action->step = NULL;
     }
     for (size_t at = 0; at < plan->n_actions; at++) {
@@ -211,7 +215,8 @@ etd_status etd_plan_storage(etd_plan *plan, bool guard_inputs, etd_error *err) {
     ETD_TRY(a.b.status);
     for (size_t i = 0; guard_inputs && i < graph->n_inputs; i++) {
         etd_storage *storage = storage_of(&a, graph->inputs[i]);
-        if (storage->home == ETD_IN_INPUT && (storage->checked || graph->inputs[i]->tensor.dtype == ETD_BOOL)) {
+        if (storage->home == ETD_IN_INPUT &&
+            (storage->checked || graph->inputs[i]->tensor.dtype == ETD_BOOL)) {
             storage->home = ETD_IN_ARENA;
             storage->read = true;
             plan->input_copies[i] = storage;

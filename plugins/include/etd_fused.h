@@ -21,7 +21,12 @@ typedef enum etd_activation {
 } etd_activation;
 
 /* etd::activation applies one alone. */
-enum etd_activation_arg { ETD_ACTIVATION_INPUT, ETD_ACTIVATION_KIND, ETD_ACTIVATION_ALPHA, ETD_ACTIVATION_BETA };
+enum etd_activation_arg {
+    ETD_ACTIVATION_INPUT,
+    ETD_ACTIVATION_KIND,
+    ETD_ACTIVATION_ALPHA,
+    ETD_ACTIVATION_BETA
+};
 
 /* etd::linear, etd::conv2d and etd::conv_transpose2d begin alike, and compute
  * activation(product(input, weight) * scale + bias + residual). */
@@ -59,7 +64,7 @@ enum etd_pool_arg {
     ETD_POOL_KERNEL,
     ETD_POOL_STRIDE,
     ETD_POOL_PADDING,
-    ETD_POOL_DILATION,                           /* max only */
+    ETD_POOL_DILATION,                          /* max only */
     ETD_POOL_COUNT_PADDING = ETD_POOL_DILATION, /* average only: divide by the whole window */
 };
 
