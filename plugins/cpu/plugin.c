@@ -19,8 +19,7 @@ static const char *const isa_names[] = {
 
 static etd_status choose_isa(cpu_isa *isa, etd_error *err) {
     const char *cap = getenv("ETD_ISA");
-    /* No machine has run the AVX-512 kernels yet, so they are used only on request. */
-    int level = cap && *cap ? CPU_ISA_AVX512 : CPU_ISA_AVX2;
+    int level = CPU_ISA_AVX512;
     while (cap && *cap && level >= 0 && strcmp(cap, isa_names[level]) != 0)
         level--;
     if (level < 0)

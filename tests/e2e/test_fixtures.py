@@ -14,7 +14,7 @@ def other_isas():
     if EMULATED or platform.machine() == "aarch64":
         return ["c"]
     flags = Path("/proc/cpuinfo").read_text().split()
-    return [isa for isa, flag in [("c", "avx2"), ("avx512", "avx512f")] if flag in flags]
+    return [isa for isa, flag in [("c", "avx2"), ("avx2", "avx512f")] if flag in flags]
 
 
 def runs():
