@@ -139,10 +139,13 @@ SIMD_INLINE vf vf_fma(vf a, vf b, vf c) {
 }
 
 /* sum + a * b, in the sum's own register. Given the intrinsic, compilers move the steps of a matrix kernel
- * about until they run out of AVX2's registers. */
+ * about until they run out of registers. */
 SIMD_INLINE vf vf_accumulate(vf sum, vf a, vf b) {
 #ifdef SIMD_AVX2
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#elif defined(SIMD_AVX512)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #else
     return vf_fma(a, b, sum);

@@ -175,7 +175,7 @@ static void score_strip(const head *h, int64_t first, int64_t rows, int64_t key,
     for (int64_t i = 0; i < count; i += GEMM_COLUMNS) {
         pass.b = h->packed_keys + i * pass.depth;
         pass.c = h->scores + i;
-        pass.columns = round_up(count - i, GEMM_COLUMNS / 2);
+        pass.columns = round_up(count - i, SIMD_LANES);
         gemm_run(&pass, tiles, tile_count);
     }
 }

@@ -17,7 +17,7 @@ typedef struct depthwise_job {
 
 static double cost(const conv_problem *p) {
     const weight_view *w = &p->weights;
-    if (p->transposed || w->inputs != 1 || w->groups == 1 || w->outputs >= GEMM_COLUMNS)
+    if (p->transposed || w->inputs != 1 || w->groups == 1 || w->outputs >= ETD_MAX(2 * SIMD_LANES, 16))
         return INFINITY;
     return 0; /* A matrix product with a depth of one is no match. */
 }

@@ -10,8 +10,10 @@
 
 enum {
     MOST_BLOCK_PIXELS = 216,
-    BLOCK_FLOATS = 50000,  /* of the input, which stay in the level 2 cache while the panels go by */
-    DEEPEST_PRODUCT = 768, /* taps times channels in one pass */
+    BLOCK_FLOATS = SIMD_LANES == 16
+                       ? 84000
+                       : 50000, /* of the input, which stay in the level 2 cache while the panels go by */
+    DEEPEST_PRODUCT = SIMD_LANES == 16 ? 384 : 768, /* taps times channels in one pass */
     THINNEST_SLICE = 96,
     SMALL_WEIGHT_BYTES = 256 << 10,
 };
@@ -33,7 +35,7 @@ typedef struct axis_plan {
 typedef struct direct_plan {
     axis_plan y, x;
     packed_weights weights;
-    int64_t pixels, blocks, ranges;
+    int64_t tile_rows, pixels, blocks, ranges;
 } direct_plan;
 
 static tap_range taps_at(const window_axis *axis, bool transposed, int64_t output) {
@@ -106,13 +108,36 @@ static weight_view chosen_weights(const direct_plan *plan, const conv_problem *p
     return w;
 }
 
+/* The wider a panel, the fewer loads a product takes. But spare columns are still read from memory, a panel
+ * belongs to one thread, and a few rows should make one tile. */
+static int64_t panel_width(const conv_problem *p) {
+    int64_t vectors = divide_up(p->weights.outputs, SIMD_LANES), pixels = p->batch * p->y.out * p->x.out;
+    if (SIMD_LANES < 16)
+        return vectors == 1 ? SIMD_LANES : GEMM_COLUMNS;
+    static const double relative_cost[] = {0, 1.6, 1.12, 1.01, 1};
+    bool few = pixels <= GEMM_MOST_ROWS;
+    int64_t best = 1;
+    double lowest = INFINITY;
+    for (int64_t each = 1; each <= (few ? 2 : GEMM_VECTORS); each++) {
+        int64_t rest = vectors % each;
+        double spent = (double)(vectors - rest) * relative_cost[each] + (double)rest * relative_cost[rest] +
+                       (rest ? (double)(each - rest) * ETD_MIN(8 / (double)pixels + 0.05, 1) : 0);
+        if (spent < lowest) {
+            lowest = spent;
+            best = each;
+        }
+    }
+    return best * SIMD_LANES;
+}
+
 static size_t plan_weights(void *state, const conv_problem *p) {
     direct_plan *plan = state;
     choose_taps(&plan->y, &p->y, p);
     choose_taps(&plan->x, &p->x, p);
     weight_view w = chosen_weights(plan, p);
-    plan->weights =
-        plan_packing(&w, ETD_MAX(DEEPEST_PRODUCT / ETD_MAX(w.taps_y * w.taps_x, 1), THINNEST_SLICE));
+    plan->weights = plan_packing(&w, panel_width(p),
+                                 ETD_MAX(DEEPEST_PRODUCT / ETD_MAX(w.taps_y * w.taps_x, 1), THINNEST_SLICE));
+    plan->tile_rows = plan->weights.width < GEMM_COLUMNS ? GEMM_MOST_ROWS : GEMM_ROWS;
     return packed_bytes(&plan->weights);
 }
 
@@ -136,7 +161,7 @@ static double taps_met(const window_axis *axis, bool transposed) {
 
 static double cost(const conv_problem *p) {
     const weight_view *w = &p->weights;
-    double channels = (double)(w->groups * round_up(w->outputs, GEMM_COLUMNS / 2)) * (double)w->inputs;
+    double channels = (double)(w->groups * round_up(w->outputs, SIMD_LANES)) * (double)w->inputs;
     double products = (double)p->batch * taps_met(&p->y, p->transposed) * taps_met(&p->x, p->transposed);
     return channels * ETD_MAX(products / GEMM_RATE,
                               ETD_MIN(products, (double)(w->taps_y * w->taps_x)) * CYCLES_PER_WEIGHT);
@@ -146,16 +171,16 @@ static void plan_tasks(direct_plan *plan, const conv_problem *p) {
     const packed_weights *w = &plan->weights;
     int64_t threads = (int64_t)p->host->threads, tasks = tasks_worth(p->host, cost(p));
     int64_t spread = ETD_MIN(w->taps, 2 * ETD_MIN(plan->y.input_step, 4) * ETD_MIN(plan->x.input_step, 4));
-    int64_t block = BLOCK_FLOATS / (w->slice * ETD_MAX(spread, 1)) / GEMM_ROWS;
-    int64_t tiles = divide_up(plan->pixels, GEMM_ROWS);
-    plan->blocks = divide_up(tiles, ETD_MAX(ETD_MIN(block, MOST_BLOCK_PIXELS / GEMM_ROWS), 4));
+    int64_t block = BLOCK_FLOATS / (w->slice * ETD_MAX(spread, 1)) / plan->tile_rows;
+    int64_t tiles = divide_up(plan->pixels, plan->tile_rows);
+    plan->blocks = divide_up(tiles, ETD_MAX(ETD_MIN(block, MOST_BLOCK_PIXELS / plan->tile_rows), 4));
     plan->ranges = 1;
     if (tasks == 1)
         return;
     /* Threads that share out the pixels each read all the weights, and the other way round. While the weights
      * are small it pays to keep each pixel in one core's cache from layer to layer. */
     threads = ETD_MIN(threads, tasks);
-    bool weights_larger = w->panels * GEMM_COLUMNS * w->taps > plan->pixels &&
+    bool weights_larger = w->panels * w->width * w->taps > plan->pixels &&
                           (packed_bytes(w) > SMALL_WEIGHT_BYTES || tiles < 4 * threads);
     bool panels_even = 8 * round_up(w->panels * plan->blocks, threads) <= 9 * w->panels * plan->blocks;
     if (tiles < 2 * threads || (weights_larger && panels_even)) {
@@ -187,7 +212,7 @@ static gemm_tile *tile_region(const direct_plan *plan, const conv_problem *p, co
     int64_t first_tap =
         (ys->taps.first - plan->y.first_packed) * plan->x.packed + xs->taps.first - plan->x.first_packed;
     for (; count; count -= tile++->rows) {
-        tile->rows = gemm_tile_rows(count);
+        tile->rows = gemm_tile_rows(count, plan->tile_rows);
         tile->taps_y = inside ? ys->taps.count : 0;
         tile->taps_x = xs->taps.count;
         tile->first_tap = first_tap;
@@ -209,9 +234,9 @@ static gemm_tile *tile_region(const direct_plan *plan, const conv_problem *p, co
 }
 
 static int64_t tile_block(const direct_plan *plan, const conv_problem *p, int64_t block, gemm_tile *tiles) {
-    int64_t all = divide_up(plan->pixels, GEMM_ROWS),
-            first = share_start(all, plan->blocks, block) * GEMM_ROWS;
-    int64_t left = ETD_MIN(share_start(all, plan->blocks, block + 1) * GEMM_ROWS, plan->pixels) - first;
+    int64_t all = divide_up(plan->pixels, plan->tile_rows),
+            first = share_start(all, plan->blocks, block) * plan->tile_rows;
+    int64_t left = ETD_MIN(share_start(all, plan->blocks, block + 1) * plan->tile_rows, plan->pixels) - first;
     gemm_tile *end = tiles;
     for (const axis_run *ys = plan->y.runs; left; ys++) {
         if (first >= p->batch * ys->count * p->x.out) {
@@ -258,7 +283,7 @@ static void run_task(void *context, size_t task, size_t thread) {
     int64_t count = tile_block(plan, p, block, tiles);
 
     int64_t channels = p->weights.groups * w->inputs, outputs = p->weights.outputs;
-    gemm_pass pass = {.b_pitch = GEMM_COLUMNS,
+    gemm_pass pass = {.b_pitch = w->width,
                       .a_step_y = plan->y.tap_input_step * p->x.in * channels,
                       .a_step_x = plan->x.tap_input_step * channels,
                       .tap_step_y = plan->y.tap_step * plan->x.packed,
@@ -270,12 +295,12 @@ static void run_task(void *context, size_t task, size_t thread) {
         pass.addend_pitch = slice ? p->output_pitch : p->weights.groups * outputs;
         pass.act = last ? p->act : (activation){ETD_ACT_NONE};
         for (int64_t panel = first; panel < end; panel++) {
-            int64_t group = panel / w->group_panels, within = panel % w->group_panels * GEMM_COLUMNS;
+            int64_t group = panel / w->group_panels, within = panel % w->group_panels * w->width;
             int64_t column = group * outputs + within;
             pass.a = p->input + group * w->inputs + slice * w->slice;
             pass.b = panel_data(w, slice, panel);
             pass.c = p->output + column;
-            pass.columns = outputs - within;
+            pass.columns = ETD_MIN(outputs - within, w->width);
             pass.bias = last && p->bias ? p->bias + column : NULL;
             pass.addend = slice ? pass.c : p->residual ? p->residual + column : NULL;
 

@@ -123,7 +123,7 @@ SIMD_INLINE void run_tile(int rows, int vectors, const gemm_pass *pass, const ge
     prefetch_rows(rows, vectors, pass->c, tile, pass->c_pitch);
     if (pass->addend && pass->addend != pass->c)
         prefetch_rows(rows, vectors, pass->addend, tile, pass->addend_pitch);
-    const float *a[GEMM_ROWS];
+    const float *a[GEMM_MOST_ROWS];
     vf sums[GEMM_ROWS * GEMM_VECTORS];
     SIMD_UNROLL
     for (int r = 0; r < rows; r++)
@@ -155,16 +155,21 @@ SIMD_INLINE void run_tile(int rows, int vectors, const gemm_pass *pass, const ge
 
 typedef void tile_kernel(const gemm_pass *pass, const gemm_tile *tile, int64_t a_ahead, sweep *s);
 
-#define KERNEL(name, rows, vectors)                                                                    \
-    static void name##_##rows(const gemm_pass *pass, const gemm_tile *tile, int64_t ahead, sweep *s) { \
-        run_tile(rows, vectors, pass, tile, ahead, s);                                                 \
+#define KERNEL(rows, vectors)                                                                        \
+    static void tile_##rows##_##vectors(const gemm_pass *pass, const gemm_tile *tile, int64_t ahead, \
+                                        sweep *s) {                                                  \
+        run_tile(rows, vectors, pass, tile, ahead, s);                                               \
     }
-#define KERNELS(rows) KERNEL(narrow, rows, GEMM_VECTORS / 2) KERNEL(wide, rows, GEMM_VECTORS)
-#define KERNEL_ROW(rows) [rows] = {narrow_##rows, wide_##rows},
+#define KERNEL_ROW(rows, vectors) [(vectors)-1][rows] = tile_##rows##_##vectors,
+#if SIMD_REGISTERS == 32
+#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) SIX_HEIGHTS(X, 4)
+#else
+#define EACH_TILE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2)
+#endif
 
-EACH_TILE_HEIGHT(KERNELS)
+EACH_TILE(KERNEL)
 
-static tile_kernel *const kernels[GEMM_ROWS + 1][2] = {EACH_TILE_HEIGHT(KERNEL_ROW)};
+static tile_kernel *const kernels[GEMM_VECTORS][GEMM_MOST_ROWS + 1] = {EACH_TILE(KERNEL_ROW)};
 
 static sweep plan_sweep(const gemm_pass *pass, const gemm_tile *tiles, int64_t count) {
     int64_t tap_floats = pass->depth * pass->b_pitch;
@@ -191,10 +196,10 @@ void gemm_run(const gemm_pass *pass, const gemm_tile *tiles, int64_t count) {
     sweep s = plan_sweep(pass, tiles, count);
     if (pass->bias)
         __builtin_prefetch(pass->bias);
-    bool wide = pass->columns > GEMM_COLUMNS / 2;
+    tile_kernel *const *by_rows = kernels[(ETD_MIN(pass->columns, GEMM_COLUMNS) - 1) / SIMD_LANES];
     for (int64_t i = 0; i < count; i++) {
         int64_t ahead = pass->cold_a && i + 1 < count ? tiles[i + 1].a[0] - tiles[i].a[0] : 0;
-        kernels[tiles[i].rows][wide](pass, &tiles[i], ahead, &s);
+        by_rows[tiles[i].rows](pass, &tiles[i], ahead, &s);
     }
 }
 
@@ -204,7 +209,7 @@ int64_t gemm_plain_tiles(gemm_tile *tiles, int64_t rows, int64_t pitch) {
         gemm_tile *tile = &tiles[count];
         tile->first_tap = 0;
         tile->taps_y = tile->taps_x = 1;
-        tile->rows = gemm_tile_rows(rows - row);
+        tile->rows = gemm_tile_rows(rows - row, GEMM_ROWS);
         for (int r = 0; r < tile->rows; r++, row++) {
             tile->a[r] = row * pitch;
             tile->row[r] = row;

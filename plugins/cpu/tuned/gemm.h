@@ -1,6 +1,6 @@
 /* The matrix product under every convolution, linear layer and attention.
  *
- * B is cut into panels of GEMM_COLUMNS columns. A is never copied: a tile points at up to GEMM_ROWS of its
+ * B is cut into panels of at most GEMM_COLUMNS columns. A is never copied: a tile points at a few of its
  * rows, and for a convolution says which taps of the filter fall inside the image at all of those rows. */
 #ifndef ETD_CPU_TUNED_GEMM_H
 #define ETD_CPU_TUNED_GEMM_H
@@ -8,9 +8,10 @@
 #include "cpu/tuned/activation.h"
 
 enum {
-    GEMM_ROWS = SIMD_LANES == 16 ? 8 : 6,
-    GEMM_VECTORS = SIMD_LANES == 4 && SIMD_REGISTERS == 32 ? 4 : 2,
+    GEMM_VECTORS = SIMD_REGISTERS / 8,
     GEMM_COLUMNS = GEMM_VECTORS * SIMD_LANES,
+    GEMM_ROWS = 6,                             /* of a tile, for a panel of that width */
+    GEMM_MOST_ROWS = SIMD_LANES == 16 ? 8 : 6, /* for a narrower one */
     CACHE_LINE = 64,
     LINE_FLOATS = CACHE_LINE / sizeof(float),
     /* The multiply-adds of a cycle. */
@@ -18,8 +19,8 @@ enum {
 };
 
 typedef struct gemm_tile {
-    int64_t a[GEMM_ROWS];   /* where each row begins in A, at the first tap */
-    int64_t row[GEMM_ROWS]; /* which row of C it makes */
+    int64_t a[GEMM_MOST_ROWS];   /* where each row begins in A, at the first tap */
+    int64_t row[GEMM_MOST_ROWS]; /* which row of C it makes */
     int64_t first_tap, taps_y, taps_x;
     int rows;
 } gemm_tile;
@@ -51,8 +52,8 @@ void gemm_run(const gemm_pass *pass, const gemm_tile *tiles, int64_t count);
 int64_t gemm_plain_tiles(gemm_tile *tiles, int64_t rows, int64_t pitch);
 
 /* The rows of the next tile, out of `left`. The last two share what remains, as a short tile is slow. */
-static inline int gemm_tile_rows(int64_t left) {
-    return (int)(left <= GEMM_ROWS ? left : left < 2 * GEMM_ROWS ? (left + 1) / 2 : GEMM_ROWS);
+static inline int gemm_tile_rows(int64_t left, int64_t most) {
+    return (int)(left <= most ? left : left < 2 * most ? (left + 1) / 2 : most);
 }
 
 #endif

@@ -2,7 +2,7 @@
 #include "cpu/tuned/pack.h"
 #include "cpu/tuned/parallel.h"
 
-enum { BLOCK_ROWS = 216, SLICE = 256, BLOCK_COLUMNS = 4 * GEMM_COLUMNS };
+enum { BLOCK_ROWS = 216, SLICE = 256, BLOCK_COLUMNS = (SIMD_LANES == 16 ? 2 : 4) * GEMM_COLUMNS };
 
 typedef struct matmul_job {
     const etd_tensor *a, *b, *out;

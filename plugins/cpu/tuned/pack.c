@@ -56,21 +56,21 @@ static void pack_rows(const strip *s, int64_t rows, int64_t row_stride) {
 }
 
 /* `w` begins at the panel's first output and input. */
-static void pack_panel(const weight_view *w, bool by_input, float *to) {
-    int64_t taps = w->taps_y * w->taps_x, tap_floats = (by_input ? 1 : w->inputs) * GEMM_COLUMNS;
+static void pack_panel(const weight_view *w, int64_t width, bool by_input, float *to) {
+    int64_t taps = w->taps_y * w->taps_x, tap_floats = (by_input ? 1 : w->inputs) * width;
     bool taps_innermost = taps > 1 && w->input_stride == taps && (w->taps_x == 1 || w->x_stride == 1) &&
                           (w->taps_y == 1 || w->y_stride == w->taps_x);
-    for (int64_t column = 0; column < GEMM_COLUMNS; column += SIMD_LANES) {
+    for (int64_t column = 0; column < width; column += SIMD_LANES) {
         if (column >= w->outputs) {
             for (int64_t row = 0; row < taps * w->inputs; row++)
-                vf_store(to + row * GEMM_COLUMNS + column, vf_all(0));
+                vf_store(to + row * width + column, vf_all(0));
             continue;
         }
         const float *from = w->data + column * w->output_stride;
         int64_t columns = w->outputs - column;
         vf scale = w->scale ? vf_load_first(w->scale + column, columns, 0) : vf_all(1);
         strip s = {from,        w->output_stride,          columns,    scale,
-                   to + column, taps_innermost ? taps : 1, tap_floats, (by_input ? taps : 1) * GEMM_COLUMNS};
+                   to + column, taps_innermost ? taps : 1, tap_floats, (by_input ? taps : 1) * width};
         if (taps_innermost)
             pack_transposing(&s, taps * w->inputs);
         for (int64_t tap = 0; !taps_innermost && tap < taps; tap++, s.to += tap_floats) {
@@ -89,17 +89,18 @@ void pack_matrix(const float *from, int64_t row_stride, int64_t column_stride, i
                      .taps_x = 1,
                      .output_stride = column_stride,
                      .input_stride = row_stride};
-    pack_panel(&w, false, to);
+    pack_panel(&w, GEMM_COLUMNS, false, to);
 }
 
-packed_weights plan_packing(const weight_view *weights, int64_t deepest) {
-    int64_t inputs = ETD_MAX(weights->inputs, 1), group_panels = divide_up(weights->outputs, GEMM_COLUMNS);
+packed_weights plan_packing(const weight_view *weights, int64_t width, int64_t deepest) {
+    int64_t inputs = ETD_MAX(weights->inputs, 1), group_panels = divide_up(weights->outputs, width);
     int64_t slices = divide_up(inputs, ETD_MAX(deepest / LINE_FLOATS, 1) * LINE_FLOATS);
     int64_t slice = slices == 1 ? inputs : round_up(divide_up(inputs, slices), LINE_FLOATS);
     return (packed_weights){.inputs = weights->inputs,
                             .taps = weights->taps_y * weights->taps_x,
                             .slice = slice,
                             .slices = divide_up(inputs, slice),
+                            .width = width,
                             .group_panels = group_panels,
                             .panels = weights->groups * group_panels};
 }
@@ -115,14 +116,14 @@ static void pack_panels(const void *context, int64_t first, int64_t end, size_t 
     const packed_weights *packed = job->packed;
     for (int64_t item = first; item < end; item++) {
         int64_t slice = item / packed->panels, panel = item % packed->panels;
-        int64_t group = panel / packed->group_panels, output = panel % packed->group_panels * GEMM_COLUMNS;
+        int64_t group = panel / packed->group_panels, output = panel % packed->group_panels * packed->width;
         weight_view w = *job->weights;
         w.data += group * w.group_stride + output * w.output_stride + slice * packed->slice * w.input_stride;
         if (w.scale)
             w.scale += group * w.outputs + output;
         w.outputs -= output;
         w.inputs = slice_depth(packed, slice);
-        pack_panel(&w, packed->by_input, panel_data(packed, slice, panel));
+        pack_panel(&w, packed->width, packed->by_input, panel_data(packed, slice, panel));
     }
 }
 

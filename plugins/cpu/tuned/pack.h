@@ -14,12 +14,13 @@ typedef struct weight_view {
 } weight_view;
 
 /* Inputs are cut into slices of `slice` channels, the last of which may be thinner. In memory it is
- * [slice][group][panel][tap][input][GEMM_COLUMNS], with zeros in a last panel's spare columns. */
+ * [slice][group][panel][tap][input][width], with zeros in a last panel's spare columns. */
 typedef struct packed_weights {
     float *data;
     int64_t inputs, taps, slice, slices;
+    int64_t width;                /* of a panel: whole vectors */
     int64_t group_panels, panels; /* in a group, and in all */
-    bool by_input;                /* a panel is instead [input][tap][GEMM_COLUMNS] */
+    bool by_input;                /* a panel is instead [input][tap][width] */
 } packed_weights;
 
 static inline int64_t slice_depth(const packed_weights *p, int64_t slice) {
@@ -27,7 +28,7 @@ static inline int64_t slice_depth(const packed_weights *p, int64_t slice) {
 }
 
 static inline int64_t panel_floats(const packed_weights *p, int64_t slice) {
-    return p->taps * slice_depth(p, slice) * GEMM_COLUMNS;
+    return p->taps * slice_depth(p, slice) * p->width;
 }
 
 static inline float *panel_data(const packed_weights *p, int64_t slice, int64_t panel) {
@@ -35,13 +36,13 @@ static inline float *panel_data(const packed_weights *p, int64_t slice, int64_t 
 }
 
 static inline size_t packed_bytes(const packed_weights *p) {
-    return float_bytes(p->panels * GEMM_COLUMNS, p->taps * p->inputs);
+    return float_bytes(p->panels * p->width, p->taps * p->inputs);
 }
 
 /* A layout, with no data yet, whose slices are about equal and no deeper than `deepest`: whole cache lines.
  */
 #define plan_packing SIMD_NAME(tuned_plan_packing)
-packed_weights plan_packing(const weight_view *weights, int64_t deepest);
+packed_weights plan_packing(const weight_view *weights, int64_t width, int64_t deepest);
 
 #define pack_weights SIMD_NAME(tuned_pack_weights)
 void pack_weights(const etd_host *host, const weight_view *weights, const packed_weights *packed);

@@ -6,11 +6,12 @@
 
 enum { TILE_STEPS = 4 }; /* in one round of a kernel's loop */
 
-/* X(rows) for each height that a tile may have. */
+/* X(rows, vectors) for each height up to GEMM_ROWS, and up to GEMM_MOST_ROWS. */
+#define SIX_HEIGHTS(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v)
 #if SIMD_LANES == 16
-#define EACH_TILE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
+#define EACH_HEIGHT(X, v) SIX_HEIGHTS(X, v) X(7, v) X(8, v)
 #else
-#define EACH_TILE_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#define EACH_HEIGHT SIX_HEIGHTS
 #endif
 
 /* Adds column k of A times one row of B. */

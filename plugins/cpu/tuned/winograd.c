@@ -32,7 +32,7 @@ typedef struct winograd_plan {
     tiled_axis y, x; /* a filter of one column is turned to lie along x */
     int64_t products, tiles;
     packed_weights taps;
-    float *kept; /* [panel][slice][product][slice depth * GEMM_COLUMNS + skew], or NULL */
+    float *kept; /* [panel][slice][product][slice depth * WINOGRAD_COLUMNS + skew], or NULL */
     bool keep;
 
     /* A task takes a block of tiles through a range of panels. With one range it transforms its own input;
@@ -74,7 +74,8 @@ static bool form_fits(const winograd_form *form, const conv_problem *p) {
 
 static double form_cost(winograd_plan *plan, const conv_problem *p) {
     plan_tiles(plan, p);
-    double inputs = (double)p->weights.inputs, outputs = (double)round_up(p->weights.outputs, GEMM_COLUMNS);
+    double inputs = (double)p->weights.inputs,
+           outputs = (double)round_up(p->weights.outputs, WINOGRAD_COLUMNS);
     double tiles = (double)plan->tiles, weights = (double)plan->products * inputs * outputs;
     plan->keep = weights <= MOST_KEPT_FLOATS && plan->tiles > MOST_BLOCK_TILES;
     double multiplying = weights * ETD_MAX(tiles, 4) / GEMM_RATE * 1.05;
@@ -114,18 +115,18 @@ static double cost(const conv_problem *p) {
 }
 
 static int64_t product_floats(const winograd_plan *plan, int64_t slice) {
-    return slice_depth(&plan->taps, slice) * GEMM_COLUMNS + WINOGRAD_SKEW;
+    return slice_depth(&plan->taps, slice) * WINOGRAD_COLUMNS + WINOGRAD_SKEW;
 }
 
 static int64_t kept_offset(const winograd_plan *plan, int64_t slice, int64_t panel) {
-    int64_t panel_size = plan->taps.inputs * GEMM_COLUMNS + plan->taps.slices * WINOGRAD_SKEW;
+    int64_t panel_size = plan->taps.inputs * WINOGRAD_COLUMNS + plan->taps.slices * WINOGRAD_SKEW;
     return (panel * panel_size + slice * product_floats(plan, 0)) * plan->products;
 }
 
 static size_t plan_weights(void *state, const conv_problem *p) {
     winograd_plan *plan = state;
     choose_form(plan, p);
-    plan->taps = plan_packing(&p->weights, WINOGRAD_SLICE);
+    plan->taps = plan_packing(&p->weights, WINOGRAD_COLUMNS, WINOGRAD_SLICE);
     plan->taps.by_input = true;
     return plan->keep ? float_bytes(kept_offset(plan, 0, plan->taps.panels), 1) : packed_bytes(&plan->taps);
 }
@@ -155,7 +156,7 @@ static etd_status pack(void *state, const conv_problem *p, float *memory, etd_er
 
 /* Blocks are whole tiles of the matrix product. */
 static int64_t block_start(const winograd_plan *plan, int64_t block) {
-    return ETD_MIN(share_start(divide_up(plan->tiles, GEMM_ROWS), plan->blocks, block) * GEMM_ROWS,
+    return ETD_MIN(share_start(divide_up(plan->tiles, WINOGRAD_ROWS), plan->blocks, block) * WINOGRAD_ROWS,
                    plan->tiles);
 }
 
@@ -172,8 +173,8 @@ static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_by
     (void)err;
     winograd_plan *plan = state;
     plan_tiles(plan, p);
-    int64_t threads = (int64_t)p->host->threads, rows = divide_up(plan->tiles, GEMM_ROWS);
-    plan->blocks = divide_up(rows, (plan->keep ? KEPT_BLOCK_TILES : MOST_BLOCK_TILES) / GEMM_ROWS);
+    int64_t threads = (int64_t)p->host->threads, rows = divide_up(plan->tiles, WINOGRAD_ROWS);
+    plan->blocks = divide_up(rows, (plan->keep ? KEPT_BLOCK_TILES : MOST_BLOCK_TILES) / WINOGRAD_ROWS);
     plan->ranges = 1;
     if (plan->blocks >= threads || plan->taps.panels == 1)
         plan->blocks = ETD_MIN(round_up(plan->blocks, threads), rows);
@@ -184,7 +185,7 @@ static etd_status reshape(void *state, const conv_problem *p, size_t *scratch_by
                         p->batch * p->y.in * p->x.in * p->weights.inputs > CACHED_IMAGE_FLOATS;
     int64_t block_tiles = block_start(plan, 1);
     plan->input_pitch = (block_tiles * WINOGRAD_SLICE) | WINOGRAD_SKEW;
-    plan->sum_pitch = round_up(block_tiles * GEMM_COLUMNS, LINE_FLOATS) | WINOGRAD_SKEW;
+    plan->sum_pitch = round_up(block_tiles * WINOGRAD_COLUMNS, LINE_FLOATS) | WINOGRAD_SKEW;
     plan->block_floats = plan->taps.slices * plan->products * plan->input_pitch;
     plan->thread_floats =
         plan->products * plan->sum_pitch + (plan->keep ? 0 : plan->x.points * product_floats(plan, 0));
@@ -251,7 +252,7 @@ static void multiply_panel(const winograd_plan *plan, winograd_product p, int64_
         p.depth = slice_depth(taps, slice);
         p.sums = sums;
         p.accumulate = slice;
-        int64_t rounds = divide_up(p.tiles, GEMM_ROWS) * (p.depth / TILE_STEPS);
+        int64_t rounds = divide_up(p.tiles, WINOGRAD_ROWS) * (p.depth / TILE_STEPS);
         if (plan->kept) {
             p.weights = plan->kept + kept_offset(plan, slice, panel);
             p.upcoming.step = divide_up(size, ETD_MAX(rounds, 1));
@@ -344,13 +345,13 @@ static void run_task(void *context, size_t task, size_t thread) {
     }
     for (int64_t panel = share_start(plan->taps.panels, plan->ranges, range);
          panel < share_start(plan->taps.panels, plan->ranges, range + 1); panel++) {
-        int64_t column = panel * GEMM_COLUMNS;
+        int64_t column = panel * WINOGRAD_COLUMNS;
         line_run runs[(2 * MOST_BLOCK_TILES + RUNS_IN_A_ROW) * WINOGRAD_MOST_SQUARE_POINTS], *end = runs;
         if (plan->fetch_input && block + 1 < plan->blocks)
             end = list_inputs(job, first + count, count, panel, plan->taps.panels, end);
         for (int64_t i = 0; i < count; i++)
             end = list_outputs(&outputs[i], column, end);
-        int64_t turns = plan->taps.slices * plan->products * divide_up(count, GEMM_ROWS);
+        int64_t turns = plan->taps.slices * plan->products * divide_up(count, WINOGRAD_ROWS);
         multiply_panel(plan,
                        (winograd_product){.input = input,
                                           .sums = sums,
@@ -360,7 +361,7 @@ static void run_task(void *context, size_t task, size_t thread) {
                                           .runs_at_once = divide_up(end - runs, ETD_MAX(turns, 1))},
                        panel);
         for (int64_t i = 0; i < count; i++)
-            plan->form->output(sums + i * GEMM_COLUMNS, plan->sum_pitch, &outputs[i], column);
+            plan->form->output(sums + i * WINOGRAD_COLUMNS, plan->sum_pitch, &outputs[i], column);
     }
 }
 

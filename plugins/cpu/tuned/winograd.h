@@ -6,13 +6,17 @@
 #include "cpu/tuned/gemm.h"
 
 enum {
+    /* The tile of its matrix products. */
+    WINOGRAD_ROWS = GEMM_MOST_ROWS,
+    WINOGRAD_VECTORS = SIMD_LANES == 16 ? 2 : GEMM_VECTORS,
+    WINOGRAD_COLUMNS = WINOGRAD_VECTORS * SIMD_LANES,
     WINOGRAD_MOST_POINTS = 12,
     WINOGRAD_MOST_SQUARE_POINTS = 8,
     WINOGRAD_MOST_PRODUCTS = 64,
     /* Floats left between the matrices of two products, which would otherwise share their cache sets. */
     WINOGRAD_SKEW = LINE_FLOATS,
-    WINOGRAD_SLICE = 64,                                  /* channels are taken at most so many at a time */
-    WINOGRAD_INPUT_LEAD = 2 * GEMM_ROWS * WINOGRAD_SLICE, /* how far ahead the input is fetched */
+    WINOGRAD_SLICE = 64, /* channels are taken at most so many at a time */
+    WINOGRAD_INPUT_LEAD = 2 * WINOGRAD_ROWS * WINOGRAD_SLICE, /* how far ahead the input is fetched */
 };
 
 /* Weights to fetch into the cache while other work goes on: it moves a step in each round of a kernel's loop.
@@ -42,8 +46,8 @@ typedef struct winograd_output {
 typedef struct winograd_form {
     int taps, points;
     bool square;
-    /* Makes row `row` of a panel's products' weights, [point][depth * GEMM_COLUMNS + skew], from
-     * its taps, [depth][tap][GEMM_COLUMNS]. */
+    /* Makes row `row` of a panel's products' weights, [point][depth * WINOGRAD_COLUMNS + skew], from
+     * its taps, [depth][tap][WINOGRAD_COLUMNS]. */
     void (*weights)(const float *taps, int64_t depth, int row, float *to, upcoming_weights *upcoming);
     /* Transforms channels [first, first + count) of the tile's pixels. Products are `pitch` apart, and whole
      * vectors are written. */
@@ -59,8 +63,8 @@ extern const winograd_form winograd_forms[];
 /* One product of a block of tiles, for a slice of the inputs and a panel of the outputs. */
 typedef struct winograd_product {
     const float *input;   /* [tiles][WINOGRAD_SLICE] */
-    const float *weights; /* [depth][GEMM_COLUMNS] */
-    float *sums;          /* [tiles][GEMM_COLUMNS] */
+    const float *weights; /* [depth][WINOGRAD_COLUMNS] */
+    float *sums;          /* [tiles][WINOGRAD_COLUMNS] */
     int64_t tiles, depth;
     bool accumulate;
     upcoming_weights upcoming;

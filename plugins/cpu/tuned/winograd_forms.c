@@ -117,22 +117,22 @@ SIMD_INLINE void weights_row(int pairs, int taps, bool square, const float *from
     upcoming_weights fetch = *upcoming;
     upcoming->next += depth * fetch.step;
     for (int64_t k = 0; k < depth;
-         k++, from += (square ? taps : 1) * taps * GEMM_COLUMNS, to += GEMM_COLUMNS) {
+         k++, from += (square ? taps : 1) * taps * WINOGRAD_COLUMNS, to += WINOGRAD_COLUMNS) {
         __builtin_prefetch(fetch.next + k * fetch.step);
         SIMD_UNROLL
-        for (int i = 0; i < GEMM_COLUMNS; i += SIMD_LANES) {
+        for (int i = 0; i < WINOGRAD_COLUMNS; i += SIMD_LANES) {
             vf g[MOST_TAPS], u[WINOGRAD_MOST_POINTS];
             SIMD_UNROLL
             for (int x = 0; x < taps; x++) {
-                g[x] = vf_load(from + x * GEMM_COLUMNS + i);
+                g[x] = vf_load(from + x * WINOGRAD_COLUMNS + i);
                 SIMD_UNROLL
                 for (int y = 1; y < rows; y++)
-                    g[x] = vf_fma(vf_load(from + (y * taps + x) * GEMM_COLUMNS + i), mix[y], g[x]);
+                    g[x] = vf_fma(vf_load(from + (y * taps + x) * WINOGRAD_COLUMNS + i), mix[y], g[x]);
             }
             transform_weights(pairs, taps, g, u);
             SIMD_UNROLL
             for (int point = 0; point < 2 * pairs + 2; point++)
-                vf_store(to + point * (depth * GEMM_COLUMNS + WINOGRAD_SKEW) + i, u[point]);
+                vf_store(to + point * (depth * WINOGRAD_COLUMNS + WINOGRAD_SKEW) + i, u[point]);
         }
     }
 }
@@ -140,8 +140,8 @@ SIMD_INLINE void weights_row(int pairs, int taps, bool square, const float *from
 SIMD_INLINE void weights(int pairs, int taps, bool square, const float *from, int64_t depth, int row,
                          float *to, upcoming_weights *upcoming) {
     if (!square || row == 0 || row == 2 * pairs + 1) {
-        weights_row(pairs, taps, square, from + (row ? (taps - 1) * taps * GEMM_COLUMNS : 0), depth, NULL, to,
-                    upcoming);
+        weights_row(pairs, taps, square, from + (row ? (taps - 1) * taps * WINOGRAD_COLUMNS : 0), depth, NULL,
+                    to, upcoming);
         return;
     }
     float point = (float)pair_points[pairs][(row - 1) / 2] * (row % 2 ? 1.0F : -1.0F);
@@ -204,7 +204,7 @@ SIMD_INLINE void store_row(int outputs, vf *y, const winograd_output *out, int64
 SIMD_INLINE void output(int pairs, int taps, bool square, const float *products, int64_t pitch,
                         const winograd_output *out, int64_t column) {
     int points = 2 * pairs + 2, outputs = points - taps + 1, columns = square ? points : 0;
-    int64_t rows = out->rows, channels = ETD_MIN(out->channels - column, GEMM_COLUMNS);
+    int64_t rows = out->rows, channels = ETD_MIN(out->channels - column, WINOGRAD_COLUMNS);
     SIMD_NO_UNROLL
     for (int64_t c = 0; c < channels; c += SIMD_LANES) {
         _Alignas(vf) float half[WINOGRAD_MOST_SQUARE_POINTS][WINOGRAD_MOST_SQUARE_POINTS * SIMD_LANES];

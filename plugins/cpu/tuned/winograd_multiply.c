@@ -9,19 +9,19 @@ typedef const float *tile_kernel(const winograd_product *p, const float *input, 
 /* Returns how far it has fetched the upcoming weights. */
 SIMD_INLINE const float *multiply_tile(int rows, const winograd_product *p, const float *input, float *out,
                                        const float *upcoming) {
-    vf sums[GEMM_ROWS * GEMM_VECTORS];
+    vf sums[WINOGRAD_ROWS * WINOGRAD_VECTORS];
     SIMD_UNROLL
-    for (int i = 0; i < rows * GEMM_VECTORS; i++)
+    for (int i = 0; i < rows * WINOGRAD_VECTORS; i++)
         sums[i] = vf_all(0);
     if (p->accumulate) {
         SIMD_UNROLL
-        for (int i = 0; i < rows * GEMM_VECTORS; i++)
+        for (int i = 0; i < rows * WINOGRAD_VECTORS; i++)
             sums[i] = vf_load(out + i * SIMD_LANES);
     }
     SIMD_UNROLL
-    for (int i = 0; i < GEMM_ROWS * GEMM_COLUMNS; i += LINE_FLOATS)
-        __builtin_prefetch(out + rows * GEMM_COLUMNS + i);
-    const float *a[GEMM_ROWS], *b = p->weights, *next_input = input + WINOGRAD_INPUT_LEAD;
+    for (int i = 0; i < WINOGRAD_ROWS * WINOGRAD_COLUMNS; i += LINE_FLOATS)
+        __builtin_prefetch(out + rows * WINOGRAD_COLUMNS + i);
+    const float *a[WINOGRAD_ROWS], *b = p->weights, *next_input = input + WINOGRAD_INPUT_LEAD;
     SIMD_UNROLL
     for (int r = 0; r < rows; r++)
         a[r] = input + r * WINOGRAD_SLICE;
@@ -33,26 +33,26 @@ SIMD_INLINE const float *multiply_tile(int rows, const winograd_product *p, cons
         if (rows * TILE_STEPS > LINE_FLOATS)
             __builtin_prefetch(next_input + LINE_FLOATS);
         SIMD_UNROLL
-        for (int i = 0; i < TILE_STEPS; i++, b += GEMM_COLUMNS)
-            tile_step(rows, GEMM_VECTORS, sums, a, k + i, b);
+        for (int i = 0; i < TILE_STEPS; i++, b += WINOGRAD_COLUMNS)
+            tile_step(rows, WINOGRAD_VECTORS, sums, a, k + i, b);
     }
     SIMD_NO_UNROLL
-    for (; k < depth; k++, b += GEMM_COLUMNS)
-        tile_step(rows, GEMM_VECTORS, sums, a, k, b);
+    for (; k < depth; k++, b += WINOGRAD_COLUMNS)
+        tile_step(rows, WINOGRAD_VECTORS, sums, a, k, b);
     SIMD_UNROLL
-    for (int i = 0; i < rows * GEMM_VECTORS; i++)
+    for (int i = 0; i < rows * WINOGRAD_VECTORS; i++)
         vf_store(out + i * SIMD_LANES, sums[i]);
     return upcoming;
 }
 
-#define KERNEL(rows)                                                                                \
+#define KERNEL(rows, unused)                                                                        \
     static const float *multiply_##rows(const winograd_product *p, const float *input, float *sums, \
                                         const float *upcoming) {                                    \
         return multiply_tile(rows, p, input, sums, upcoming);                                       \
     }
-#define KERNEL_ROW(rows) [rows] = multiply_##rows,
-EACH_TILE_HEIGHT(KERNEL)
-static tile_kernel *const kernels[] = {EACH_TILE_HEIGHT(KERNEL_ROW)};
+#define KERNEL_ROW(rows, unused) [rows] = multiply_##rows,
+EACH_HEIGHT(KERNEL, )
+static tile_kernel *const kernels[] = {EACH_HEIGHT(KERNEL_ROW, )};
 
 static void fetch_runs(winograd_product *p) {
     for (int64_t i = 0; p->runs < p->runs_end && i < p->runs_at_once; i++, p->runs++) {
@@ -65,11 +65,11 @@ void winograd_multiply(winograd_product *p) {
     const float *input = p->input, *upcoming = p->upcoming.next;
     float *sums = p->sums;
     for (int64_t left = p->tiles, rows; left; left -= rows) {
-        rows = gemm_tile_rows(left);
+        rows = gemm_tile_rows(left, WINOGRAD_ROWS);
         fetch_runs(p);
         upcoming = kernels[rows](p, input, sums, upcoming);
         input += rows * WINOGRAD_SLICE;
-        sums += rows * GEMM_COLUMNS;
+        sums += rows * WINOGRAD_COLUMNS;
     }
     p->upcoming.next = upcoming;
 }
