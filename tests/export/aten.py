@@ -139,7 +139,11 @@ def resampling(x: Tensor, grid: Tensor) -> Outputs:
 
 
 def half_grid(x: Tensor, grid: Tensor) -> Outputs:
-    return [aten.grid_sampler_2d(x, grid, 0, padding, False) for padding in range(3)]
+    volume, points = x[None], grid.flatten()[:24].reshape(1, 2, 2, 2, 3)
+    return [
+        *(aten.grid_sampler_2d(x, grid, 0, padding, False) for padding in range(3)),
+        *(aten.grid_sampler_3d(volume, points, 2, padding, False) for padding in range(3)),
+    ]
 
 
 def large(seed: Tensor) -> Outputs:

@@ -65,9 +65,11 @@ static int axis_taps(const sampling *s, double point, double size, tap *taps) {
 static void sample_point(const cpu_job *job, int64_t point, void *work) {
     (void)work;
     const etd_tensor *in = &job->in[0];
-    const sampling s = {etd_arg_int(job->node, 2), etd_arg_int(job->node, 3), etd_arg_bool(job->node, 4),
-                        etd_arg_tensor(job->node, 0)->dtype};
+    sampling s = {etd_arg_int(job->node, 2), etd_arg_int(job->node, 3), etd_arg_bool(job->node, 4),
+                  etd_arg_tensor(job->node, 0)->dtype};
     int axes = in->rank - 2, count = 1;
+    if (axes == 3 && s.interpolation == BICUBIC) /* which eager alone widens */
+        s.dtype = in->dtype;
     tap taps[MOST_TAPS];
     taps[0] = (tap){0, 1};
     for (int i = 0; i < axes; i++) {
