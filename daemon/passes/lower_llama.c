@@ -17,21 +17,54 @@ enum {
     HEADS_FIRST = ZERO_POINTS + 6
 };
 
-static etd_value *dequantize(etd_builder *b, const etd_node *node, size_t operand) {
-    etd_value *zero_points = node->args[ZERO_POINTS + 2 * operand],
-              *scales = node->args[SCALES + 2 * operand];
-    etd_value *x = etd_cast(b, node->args[operand], ETD_FLOAT32);
-    if (!etd_is_none(zero_points))
-        x = ETD_APPLY(b, ETD_OP_SUB_TENSOR, x, etd_cast(b, zero_points, ETD_FLOAT32), etd_int(b, 1));
-    return etd_is_none(scales) ? x : ETD_APPLY(b, ETD_OP_MUL_TENSOR, x, etd_cast(b, scales, ETD_FLOAT32));
+/* The positions of a cache that are in use. With no `end`, all are. */
+typedef struct extent {
+    int axis;
+    etd_value *end;
+} extent;
+
+/* `x` is a cache, or a table that broadcasts to one. */
+static etd_value *filled_part(etd_builder *b, etd_value *x, extent filled) {
+    if (!filled.end || !etd_is_tensor(x) || x->tensor.rank != 4 || x->tensor.shape[filled.axis] == 1)
+        return x;
+    etd_value *args[] = {x, etd_int(b, filled.axis), etd_int(b, 0), filled.end, etd_int(b, 1)};
+    if (!etd_is_dynamic(filled.end))
+        return etd_apply(b, ETD_OP_SLICE_COPY_TENSOR, ETD_COUNT(args), args);
+    etd_value *part = etd_new_like(b, x);
+    return etd_add_node(b, ETD_OP_SLICE_COPY_TENSOR, ETD_COUNT(args), args, 1, &part) ? part : NULL;
 }
 
-static etd_value *attention(etd_builder *b, const etd_node *node) {
+static extent find_extent(etd_builder *b, const etd_node *node, int axis) {
+    etd_value *args[] = {node->args[START], etd_size_of(b, node->args[QUERY], axis)};
+    etd_value *end = etd_new_scalar(b, ETD_KIND_INT);
+    etd_add_node(b, ETD_OP_PRIM_ADD, ETD_COUNT(args), args, 1, &end);
+    return (extent){axis, b->status == ETD_OK ? end : NULL};
+}
+
+static etd_value *dequantize(etd_builder *b, const etd_node *node, size_t operand, extent filled) {
+    etd_value *zero_points = node->args[ZERO_POINTS + 2 * operand],
+              *scales = node->args[SCALES + 2 * operand];
+    etd_value *x = etd_cast(b, filled_part(b, node->args[operand], filled), ETD_FLOAT32);
+    if (!etd_is_none(zero_points))
+        x = ETD_APPLY(b, ETD_OP_SUB_TENSOR, x, etd_cast(b, filled_part(b, zero_points, filled), ETD_FLOAT32),
+                      etd_int(b, 1));
+    if (!etd_is_none(scales))
+        x = ETD_APPLY(b, ETD_OP_MUL_TENSOR, x, etd_cast(b, filled_part(b, scales, filled), ETD_FLOAT32));
+    return x;
+}
+
+static etd_value *attention(const etd_rewrite *r, const etd_node *node) {
+    etd_builder *b = r->b;
     bool quantized = etd_op_of(node) == ETD_OP_LLAMA_CUSTOM_QUANTIZED_SDPA;
     bool heads_first = quantized && etd_arg_bool(node, HEADS_FIRST), masked = !etd_is_none(node->args[MASK]);
     etd_value *operands[VALUE + 1], *scale = node->args[SCALE];
+    /* A cache that has to be widened is first cut short. A device would rather keep its shapes fixed. */
+    extent whole = {0}, filled = whole;
+    if (!masked && etd_arg_tensor(node, KEY)->dtype != ETD_FLOAT32 && r->host->on_cpu(r->host->context, node))
+        filled = find_extent(b, node, heads_first ? 2 : 1);
     for (size_t i = 0; i < ETD_COUNT(operands); i++) {
-        operands[i] = quantized ? dequantize(b, node, i) : node->args[i];
+        extent part = i == QUERY ? whole : filled;
+        operands[i] = quantized ? dequantize(b, node, i, part) : filled_part(b, node->args[i], part);
         if (heads_first)
             operands[i] = ETD_PERMUTE(b, operands[i], 0, 2, 1, 3);
     }
@@ -56,7 +89,7 @@ static bool lower_llama(etd_rewrite *r, etd_node *node) {
     if (op == ETD_OP_LLAMA_FALLBACK)
         return etd_rewrite_to(node, etd_cast(r->b, node->args[0], etd_out_tensor(node, 0)->dtype));
     if (op == ETD_OP_LLAMA_CUSTOM_SDPA || op == ETD_OP_LLAMA_CUSTOM_QUANTIZED_SDPA)
-        return etd_rewrite_to(node, attention(r->b, node));
+        return etd_rewrite_to(node, attention(r, node));
     return false;
 }
 

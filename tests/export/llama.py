@@ -61,19 +61,53 @@ class Quantized(torch.nn.Module):
         ]
 
 
-def quantized() -> None:
+def quantized_operands(shapes: list[tuple[int, int, int]]) -> tuple[list[torch.Tensor], ...]:
+    """The integers, their zero points and scales, and what they stand for."""
     operands, tables, wide = [], [], []
-    for shape in ((1, 5, HEADS), (1, CONTEXT, KEY_HEADS), (1, CONTEXT, KEY_HEADS)):
+    for shape in shapes:
         x = torch.randint(-128, 128, (*shape, SIZE), dtype=torch.int8)
         zero, scale = torch.randint(-9, 9, (*shape, 1), dtype=torch.int8), torch.rand(*shape, 1) / 64
         operands.append(x)
         tables += [zero, scale]
         wide.append((x.float() - zero) * scale)
+    return operands, tables, wide
+
+
+def quantized() -> None:
+    operands, tables, wide = quantized_operands([(1, 5, HEADS), (1, CONTEXT, KEY_HEADS), (1, CONTEXT, KEY_HEADS)])
     want = attend(wide[0], wide[1], wide[2], causal(5, 3))
     for got, same in zip(Quantized()(operands, tables), (want, want.transpose(1, 2)), strict=True):
         torch.testing.assert_close(got, same, atol=1e-4, rtol=1e-4)
     program = lower(Quantized(), (operands, tables), "portable").program
     write_case("llama/quantized_attention", program, [Call(operands + tables, [want, want.transpose(1, 2)])])
+
+
+class Narrow(torch.nn.Module):
+    def forward(self, operands: list[torch.Tensor], tables: list[torch.Tensor], start: torch.Tensor) -> torch.Tensor:
+        position = start.item()
+        torch._check(position >= 0)
+        torch._check(position < CONTEXT)
+        if tables:
+            return llama.custom_quantized_sdpa(*operands, position, None, 0.0, True, None, *tables, False)
+        return llama.custom_sdpa(*operands, position, None, 0.0, True)
+
+
+def narrow_caches() -> None:
+    """Only the filled part of these is widened, so its length changes from call to call."""
+    for name, batch in (("int8", 1), ("int8_batch", 2), ("half", 1)):
+        shapes = [(batch, 3, HEADS), (batch, CONTEXT, KEY_HEADS), (batch, CONTEXT, KEY_HEADS)]
+        operands, tables, wide = quantized_operands(shapes)
+        if name == "half":
+            operands, tables = [x.half() for x in wide], []
+            wide = [x.float() for x in operands]
+        calls = []
+        for start in (5, 0, 9):
+            want = attend(wide[0], wide[1], wide[2], causal(3, start))
+            calls.append(Call([*operands, *tables, torch.tensor(start)], want if tables else want.half()))
+        program = lower(Narrow(), (operands, tables, torch.tensor(0)), "portable").program
+        write_case(f"llama/cache_{name}", program, calls)
+    late = Call([*operands, torch.tensor(10)], [])
+    write_case("llama/cache_half_overflow", program, [late], error="3 tokens at position 10 do not fit a cache of 12")
 
 
 class Others(torch.nn.Module):
@@ -100,3 +134,4 @@ if __name__ == "__main__":
         caches("ring", True, [0, 6, 10], "position 12 does not fit the cache's limit of 12")
         quantized()
         others()
+        narrow_caches()

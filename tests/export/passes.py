@@ -167,7 +167,10 @@ def sequences() -> None:
 
 
 def attention() -> None:
-    plan: dict[str, Any] = {"plan_has": ["etd::attention", "etd::rope"], "plan_lacks": [*UNFUSED, "etd::matmul", "aten::neg"]}
+    plan: dict[str, Any] = {
+        "plan_has": ["etd::attention", "etd::rope"],
+        "plan_lacks": [*UNFUSED, "etd::matmul", "aten::neg"],
+    }
     length = Dim("length", min=2, max=7)
     shapes = ({1: length}, {2: length, 3: length})
     for flavour in ("portable", "xnnpack"):
