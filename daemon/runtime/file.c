@@ -1,18 +1,42 @@
 #include "runtime/file.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/pages.h"
+#include "common/sizes.h"
 
 static etd_status allocate(size_t size, etd_file *file, etd_error *err) {
     *file = (etd_file){etd_pages_alloc(size), size};
     return file->data ? ETD_OK : etd_fail(err, ETD_E_MEMORY, "no memory for a file of %zu bytes", size);
 }
 
-etd_status etd_file_read(int fd, size_t limit, etd_file *file, etd_error *err) {
+enum { SHRANK = -1 };
+
+typedef struct reading {
+    int fd;
+    const etd_file *file;
+    atomic_int failure; /* an errno, or SHRANK */
+} reading;
+
+/* Most of the time goes on the kernel's clearing of fresh pages, which threads can share. */
+static void read_piece(void *context, size_t piece, size_t thread) {
+    (void)thread;
+    reading *job = context;
+    size_t at = piece * ETD_HUGE_PAGE, end = ETD_MIN(at + ETD_HUGE_PAGE, job->file->size);
+    while (at < end && !job->failure) {
+        ssize_t got = pread(job->fd, job->file->data + at, end - at, (off_t)at);
+        if (got > 0)
+            at += (size_t)got;
+        else if (!got || errno != EINTR)
+            job->failure = got ? errno : SHRANK;
+    }
+}
+
+etd_status etd_file_read(int fd, size_t limit, etd_pool *pool, etd_file *file, etd_error *err) {
     struct stat facts;
     if (fstat(fd, &facts) != 0)
         return etd_fail(err, ETD_E_IO, "cannot examine the file: %s", strerror(errno));
@@ -22,18 +46,18 @@ etd_status etd_file_read(int fd, size_t limit, etd_file *file, etd_error *err) {
         return etd_fail(err, ETD_E_LIMIT, "the file has %lld bytes; the limit is %zu",
                         (long long)facts.st_size, limit);
     ETD_TRY(allocate((size_t)facts.st_size, file, err));
-    for (size_t done = 0; done < file->size;) {
-        ssize_t got = pread(fd, file->data + done, file->size - done, (off_t)done);
-        if (got > 0) {
-            done += (size_t)got;
-        } else if (!got || errno != EINTR) {
-            etd_error_set(err, ETD_E_IO, "expected %zu bytes, and could read %zu: %s", file->size, done,
-                          got ? strerror(errno) : "the file shrank");
-            etd_file_free(file);
-            return ETD_E_IO;
-        }
-    }
-    return ETD_OK;
+    reading job = {fd, file};
+    size_t pieces = etd_divide_up(file->size, ETD_HUGE_PAGE);
+    if (pool)
+        etd_pool_run(pool, pieces, read_piece, &job);
+    for (size_t piece = 0; !pool && piece < pieces; piece++)
+        read_piece(&job, piece, 0);
+    if (!job.failure)
+        return ETD_OK;
+    etd_error_set(err, ETD_E_IO, "cannot read the file's %zu bytes: %s", file->size,
+                  job.failure == SHRANK ? "it shrank" : strerror(job.failure));
+    etd_file_free(file);
+    return ETD_E_IO;
 }
 
 etd_status etd_file_copy(const void *bytes, size_t size, etd_file *file, etd_error *err) {

@@ -5,6 +5,7 @@
 #include <cjson/cJSON.h>
 
 #include "common/value.h"
+#include "runtime/pool.h"
 
 typedef struct etd_plugins etd_plugins;
 
@@ -22,6 +23,7 @@ typedef struct etd_plugin_options {
  * be entered afterwards. A plugin that will not load, or is set {"enabled": false}, is disabled alone. */
 etd_status etd_plugins_load(const etd_plugin_options *options, etd_plugins **result, etd_error *err);
 void etd_plugins_free(etd_plugins *plugins);
+etd_pool *etd_plugins_pool(const etd_plugins *plugins);
 
 /* Opens them all: [{name, available, device?, software?, delegate?, reason?}]. The caller's to delete. */
 cJSON *etd_plugins_describe(etd_plugins *plugins);

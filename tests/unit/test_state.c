@@ -18,7 +18,7 @@ static etd_error err;
 static etd_file read_file(const char *path) {
     etd_file file;
     int fd = open(path, O_RDONLY);
-    ck_assert_msg(etd_file_read(fd, SIZE_MAX, &file, &err) == ETD_OK, "%s: %s", path, err.text);
+    ck_assert_msg(etd_file_read(fd, SIZE_MAX, NULL, &file, &err) == ETD_OK, "%s: %s", path, err.text);
     close(fd);
     return file;
 }
