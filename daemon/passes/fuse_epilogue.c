@@ -1,5 +1,6 @@
 /* What follows a convolution or a linear moves into it, across a reshape too: first scales and shifts by
- * channel, then one residual, then one activation. A norm takes a scale and a shift likewise. */
+ * channel, then one residual, then one activation. A norm over the last axis takes a scale and a shift
+ * likewise, and a group norm an activation. */
 #include <math.h>
 
 #include "passes/match.h"
@@ -42,14 +43,16 @@ static bool finish(etd_builder *b, etd_node *node, const anchor *a, etd_value **
 }
 
 static bool fuse_activation(etd_builder *b, etd_node *node) {
-    anchor a;
-    etd_value **args =
-        find_anchor(node, node->args[0], &a) && is_product(a.node) ? etd_copy_args(b, a.node) : NULL;
+    anchor a = {etd_made_solely_by(node->args[0], ETD_OP_FUSED_GROUP_NORM)};
+    size_t first = a.node ? (size_t)ETD_GROUP_NORM_ACTIVATION : (size_t)ETD_PRODUCT_ACTIVATION;
+    bool open = a.node ? etd_arg_int(a.node, first) == ETD_ACT_NONE &&
+                             node->args[0]->tensor.dtype == node->outs[0]->tensor.dtype
+                       : find_anchor(node, node->args[0], &a) && is_product(a.node);
+    etd_value **args = open ? etd_copy_args(b, a.node) : NULL;
     if (!args)
         return false;
-    args[ETD_PRODUCT_ACTIVATION] = node->args[ETD_ACTIVATION_KIND];
-    args[ETD_PRODUCT_ALPHA] = node->args[ETD_ACTIVATION_ALPHA];
-    args[ETD_PRODUCT_BETA] = node->args[ETD_ACTIVATION_BETA];
+    for (size_t i = 0; i <= ETD_ACTIVATION_BETA - ETD_ACTIVATION_KIND; i++)
+        args[first + i] = node->args[ETD_ACTIVATION_KIND + i];
     return finish(b, node, &a, args);
 }
 

@@ -2,6 +2,8 @@
  * move down the graph until they meet their inverses, and one layout holds throughout. */
 #include "passes/match.h"
 
+enum { LONG_ROW = 8 };
+
 typedef struct sinking {
     etd_builder *b;
     etd_node *node;
@@ -111,11 +113,16 @@ static etd_value **args_on_source(sinking *s) {
     return args;
 }
 
+/* Short rows would leave most of a vector idle. */
+static bool makes_long_rows(const sinking *s, int axis) {
+    return s->axes.of[axis] == s->axes.rank - 1 &&
+           (axis == s->axes.rank - 1 || etd_out_tensor(s->node, 0)->shape[axis] >= LONG_ROW);
+}
+
 /* For an operator whose second argument is its one axis. */
-static bool along_axis(sinking *s, bool only_to_last) {
+static bool along_axis(sinking *s, bool wants_rows) {
     int axis = etd_match_axis(s->node->args[1], s->axes.rank);
-    etd_value **args =
-        axis >= 0 && (!only_to_last || s->axes.of[axis] == s->axes.rank - 1) ? args_on_source(s) : NULL;
+    etd_value **args = axis >= 0 && (!wants_rows || makes_long_rows(s, axis)) ? args_on_source(s) : NULL;
     if (!args)
         return false;
     args[1] = etd_int(s->b, s->axes.of[axis]);
@@ -134,6 +141,33 @@ static bool through_pad(sinking *s) {
             i < given->list.count ? given->list.items[i] : etd_int(s->b, 0);
     args[1] = etd_list(s->b, 2 * rank, pads);
     return finish(s, args);
+}
+
+/* Reflected and replicated padding are exported as this. The indexed axes must be neighbours in both layouts,
+ * and be replaced by as many, so that the others keep their places. Only constant indices move, as an error
+ * would name an axis that the program does not have. */
+static bool through_index(sinking *s) {
+    const etd_value *given = s->node->args[1];
+    if (given->list.count > (size_t)s->axes.rank || etd_out_tensor(s->node, 0)->rank != s->axes.rank)
+        return false;
+    etd_value *moved[ETD_MAX_RANK];
+    for (int axis = 0; axis < s->axes.rank; axis++)
+        moved[axis] = etd_none(s->b);
+    int last = -1;
+    for (int axis = 0; axis < (int)given->list.count; axis++) {
+        etd_value *index = given->list.items[axis];
+        if (etd_is_none(index))
+            continue;
+        if (!etd_is_constant(index) ||
+            (last >= 0 && (axis != last + 1 || s->axes.of[axis] != s->axes.of[last] + 1)))
+            return false;
+        moved[s->axes.of[axis]] = index;
+        last = axis;
+    }
+    /* Picking along the last axis moves one element at a time. */
+    return last >= 0 && s->axes.of[last] < s->axes.rank - 1 &&
+           finish(s, (etd_value *[]){etd_producer(s->node->args[0])->args[0],
+                                     etd_list(s->b, (size_t)s->axes.of[last] + 1, moved)});
 }
 
 static bool through_reduction(sinking *s) {
@@ -185,6 +219,8 @@ static bool sink(etd_rewrite *r, etd_node *node) {
         return along_axis(&s, true);
     case ETD_OP_CONSTANT_PAD_ND:
         return through_pad(&s);
+    case ETD_OP_INDEX_TENSOR:
+        return through_index(&s);
     case ETD_OP_MEAN_DIM:
     case ETD_OP_SUM_DIM_INTLIST:
     case ETD_OP_AMAX:

@@ -1,5 +1,7 @@
 /* A batch norm on fixed statistics -> a multiply and an add, which fold into what comes before them.
- * A layer norm over the last axis -> etd::layer_norm. Either only if nothing reads its statistics. */
+ * A layer norm over the last axis -> etd::layer_norm.
+ * A group or instance norm -> permute, etd::group_norm, permute. Each only if nothing reads its statistics.
+ */
 #include <math.h>
 
 #include "passes/match.h"
@@ -52,13 +54,54 @@ static bool layer_norm(etd_builder *b, etd_node *node) {
                                               node->args[WEIGHT], node->args[BIAS], node->args[EPSILON]));
 }
 
-static bool rewrite(etd_rewrite *r, etd_node *node) {
-    etd_op op = etd_op_of(node);
-    if ((op != ETD_OP_NATIVE_BATCH_NORM_LEGIT_NO_TRAINING && op != ETD_OP_NATIVE_LAYER_NORM) ||
-        !etd_is_fusable(node->args[0]) || !etd_is_fusable(node->outs[0]) || etd_uses(node->outs[1]) ||
-        etd_uses(node->outs[2]))
+static bool group_norm(etd_rewrite *r, etd_node *node, etd_value *groups, etd_value *epsilon) {
+    enum { INPUT, WEIGHT, BIAS };
+    etd_builder *b = r->b;
+    etd_axes to_last = {etd_arg_tensor(node, INPUT)->rank};
+    if (to_last.rank < 3 || !r->host->on_cpu(r->host->context, node))
         return false;
-    return op == ETD_OP_NATIVE_LAYER_NORM ? layer_norm(r->b, node) : batch_norm(r->b, node);
+    for (size_t arg = WEIGHT; arg <= BIAS; arg++)
+        if (!etd_is_none(node->args[arg]) &&
+            (!etd_is_fusable(node->args[arg]) || node->args[arg]->tensor.rank != 1))
+            return false;
+    for (int axis = 1; axis < to_last.rank; axis++)
+        to_last.of[axis] = axis + 1 < to_last.rank ? axis + 1 : 1;
+    etd_value *zero = etd_double(b, 0);
+    etd_value *result =
+        ETD_EMIT_LIKE(b, ETD_OP_FUSED_GROUP_NORM, etd_like_permuted(b, node->outs[0], &to_last),
+                      etd_permute(b, node->args[INPUT], to_last.rank, to_last.of), node->args[WEIGHT],
+                      node->args[BIAS], epsilon, groups, etd_int(b, ETD_ACT_NONE), zero, zero);
+    etd_axes back = etd_inverse(&to_last);
+    return etd_rewrite_to(node, etd_permute(b, result, back.rank, back.of));
+}
+
+/* The exporter states it as a batch norm that measures one image. */
+static bool instance_norm(etd_rewrite *r, etd_node *node) {
+    enum { INPUT, WEIGHT, EPSILON = 5 };
+    const etd_tensor *in = etd_arg_tensor(node, INPUT);
+    bool fixed_channels = !etd_is_dynamic(node->args[INPUT]) ||
+                          (etd_is_tensor(node->args[WEIGHT]) && !etd_is_dynamic(node->args[WEIGHT]));
+    return in->rank > 2 && in->shape[0] == 1 && in->shape[1] && fixed_channels &&
+           group_norm(r, node, etd_int(r->b, in->shape[1]), node->args[EPSILON]);
+}
+
+static bool rewrite(etd_rewrite *r, etd_node *node) {
+    enum { GROUPS = 6, GROUP_EPSILON };
+    if (node->n_outs != 3 || !node->n_args || !etd_is_fusable(node->args[0]) ||
+        !etd_is_fusable(node->outs[0]) || etd_uses(node->outs[1]) || etd_uses(node->outs[2]))
+        return false;
+    switch (etd_op_of(node)) {
+    case ETD_OP_NATIVE_BATCH_NORM_LEGIT_NO_TRAINING:
+        return batch_norm(r->b, node);
+    case ETD_OP_NATIVE_BATCH_NORM_LEGIT_NO_STATS:
+        return instance_norm(r, node);
+    case ETD_OP_NATIVE_GROUP_NORM:
+        return group_norm(r, node, node->args[GROUPS], node->args[GROUP_EPSILON]);
+    case ETD_OP_NATIVE_LAYER_NORM:
+        return layer_norm(r->b, node);
+    default:
+        return false;
+    }
 }
 
 const etd_pass etd_pass_to_norms = {"to-norms", rewrite};

@@ -77,6 +77,15 @@ enum etd_matmul_arg { ETD_MATMUL_A, ETD_MATMUL_B, ETD_MATMUL_TRANSPOSE_B };
 /* etd::layer_norm and etd::rms_norm, over the last axis. Weight and bias may be none. */
 enum etd_norm_arg { ETD_NORM_INPUT, ETD_NORM_WEIGHT, ETD_NORM_BIAS, ETD_NORM_EPSILON };
 
+/* etd::group_norm begins as those do. It normalises [N, ..., C] over each group of neighbouring channels in
+ * each image, and then applies an activation. */
+enum etd_group_norm_arg {
+    ETD_GROUP_NORM_GROUPS = ETD_NORM_EPSILON + 1,
+    ETD_GROUP_NORM_ACTIVATION,
+    ETD_GROUP_NORM_ALPHA,
+    ETD_GROUP_NORM_BETA,
+};
+
 /* etd::attention gives [B, S, H, Dv]. Query head h uses key head h / (H / Hkv). */
 enum etd_attention_arg {
     ETD_ATTENTION_QUERY, /* [B, S, H, D] */

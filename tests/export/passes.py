@@ -157,6 +157,32 @@ def images() -> None:
     export_case("passes/resampling", Resampling(), (randn(2, 4, 6, 5),), plan_lacks=[*UNFUSED, "aten::where.self"])
 
 
+def generators() -> None:
+    """Their padding and norms stay in the convolutions' layout, and the norms take the activations."""
+
+    def model(padding: nn.Module) -> nn.Module:
+        norms = nn.InstanceNorm2d(6, affine=True), nn.GroupNorm(2, 10)
+        for norm in norms:
+            nn.init.normal_(norm.weight)
+            nn.init.normal_(norm.bias)
+        first, second = nn.Conv2d(3, 6, 3), nn.Conv2d(6, 10, 3)
+        nn.init.constant_(second.bias, 20)  # far from zero, where a careless variance cancels
+        return nn.Sequential(first, norms[0], nn.LeakyReLU(0.1), padding, second, norms[1], nn.SiLU(), nn.Softmax(1))
+
+    plan: dict[str, Any] = {
+        "plan_has": ["etd::group_norm"],
+        "plan_lacks": ["aten::native_group_norm", "aten::_native_batch_norm_legit.no_stats", "etd::elementwise"],
+    }
+    reflected, replicated = nn.ReflectionPad2d((1, 2, 0, 1)), nn.ReplicationPad2d((2, 0, 1, 1))
+    export_case("passes/generator.portable", model(reflected), (randn(1, 3, 9, 12),), **plan)
+    export_case("passes/generator.xnnpack", model(replicated), (randn(1, 3, 9, 12),), flavour="xnnpack", **plan)
+    del plan["plan_lacks"]  # An instance norm's reshapes stay, and keep its activation apart.
+    export_case("passes/generator-batch", model(replicated), (randn(2, 3, 7, 6),), **plan)
+    calls = [(randn(1, 3, 7, width),) for width in (8, 12, 6)]
+    sizes = {3: Dim("width", min=6, max=12)}
+    export_case("passes/generator-dynamic", model(nn.Identity()), *calls, dynamic_shapes=(sizes,), **plan)
+
+
 def sequences() -> None:
     norms, leftovers = ["etd::rms_norm", "etd::layer_norm"], [*UNFUSED, "etd::elementwise"]
     export_case("passes/spelled-out", Spelled(), (randn(2, 3, 8),), plan_has=norms, plan_lacks=leftovers)
@@ -180,7 +206,7 @@ def attention() -> None:
     export_case("passes/encoder", layer, (randn(5, 3, 8),), plan_has=["etd::attention"], plan_lacks=UNFUSED)
 
 
-GROUPS = [images, sequences, attention]
+GROUPS = [images, generators, sequences, attention]
 
 if __name__ == "__main__":
     for group in GROUPS:

@@ -186,6 +186,17 @@ etd_status etd_shape_fused_norm(const etd_node *node, etd_error *err) {
     return check_per_channel(etd_arg_tensor(node, ETD_NORM_BIAS), "bias", out, err);
 }
 
+etd_status etd_shape_fused_group_norm(const etd_node *node, etd_error *err) {
+    const etd_tensor *in = etd_arg_tensor(node, ETD_NORM_INPUT);
+    ETD_TRY(check_rank(in, "input", 2, ETD_MAX_RANK, err));
+    int64_t groups = etd_arg_int(node, ETD_GROUP_NORM_GROUPS);
+    if (groups < 1 || etd_last_size(in) % groups)
+        return etd_fail(err, ETD_E_RANGE, "%" PRId64 " groups do not divide %" PRId64 " channels", groups,
+                        etd_last_size(in));
+    ETD_TRY(check_activation(node, ETD_GROUP_NORM_ACTIVATION, err));
+    return etd_shape_fused_norm(node, err);
+}
+
 etd_status etd_shape_fused_attention(const etd_node *node, etd_error *err) {
     const etd_tensor *q = etd_arg_tensor(node, ETD_ATTENTION_QUERY),
                      *k = etd_arg_tensor(node, ETD_ATTENTION_KEY);

@@ -15,11 +15,17 @@ SIMD_INLINE vf vf_horner(vf x, const float *coefficients, int count) {
 #define VF_POLYNOMIAL(x, ...) \
     vf_horner((x), (const float[]){__VA_ARGS__}, sizeof((const float[]){__VA_ARGS__}) / sizeof(float))
 
+/* A whole number, in both forms. */
+typedef struct vf_exponent {
+    vf real;
+    vi integer;
+} vf_exponent;
+
 /* e^x is the result times 2^power. */
-SIMD_INLINE vf vf_exp_parts(vf x, vi *power) {
+SIMD_INLINE vf vf_exp_parts(vf x, vf_exponent *power) {
     const vf shifter = vf_all(0x1.8p23F);
     vf shifted = vf_fma(x, vf_all(1.44269504F), shifter), n = shifted - shifter;
-    *power = (vi)((vu)shifted - (vu)shifter);
+    *power = (vf_exponent){n, (vi)((vu)shifted - (vu)shifter)};
     /* ln 2 in two parts, the first so short that its product is exact. */
     vf r = vf_fma(n, vf_all(-1.42860677e-6F), vf_fma(n, vf_all(-0.693145752F), x));
     return VF_POLYNOMIAL(r, 0.0013814558F, 0.00836873613F, 0.041668389F, 0.166665211F, 0.49999994F, 1, 1);
@@ -30,17 +36,26 @@ SIMD_INLINE vf vf_power_of_two(vi power) {
 }
 
 SIMD_INLINE vf vf_exp(vf x) {
-    vi power;
+    vf_exponent power;
     vf fraction = vf_exp_parts(vf_clamp(x, -104.5F, 89), &power);
+#ifdef SIMD_AVX512
+    return _mm512_scalef_ps(fraction, power.real);
+#else
     /* Two factors reach the subnormal numbers and infinity. */
-    return fraction * vf_power_of_two(power >> 1) * vf_power_of_two(power - (power >> 1));
+    vi half = power.integer >> 1;
+    return fraction * vf_power_of_two(half) * vf_power_of_two(power.integer - half);
+#endif
 }
 
 /* For x <= 0. Below e^-70 it gives 0: products of smaller numbers are subnormal, which can be very slow. */
 SIMD_INLINE vf vf_exp_negative(vf x) {
-    vi power;
+    vf_exponent power;
     vf fraction = vf_exp_parts(x, &power);
-    return (vf)(~(x < -70.0F) & (vi)(fraction * vf_power_of_two(power)));
+#ifdef SIMD_AVX512
+    return _mm512_maskz_scalef_ps(_mm512_cmp_ps_mask(x, vf_all(-70), _CMP_NLT_UQ), fraction, power.real);
+#else
+    return (vf)(~(x < -70.0F) & (vi)(fraction * vf_power_of_two(power.integer)));
+#endif
 }
 
 SIMD_INLINE vf vf_sigmoid(vf x) {

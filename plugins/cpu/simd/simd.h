@@ -109,10 +109,22 @@ SIMD_INLINE vi vi_first(int64_t count) {
     return (vi){SIMD_EACH_LANE(SIMD_INDEX, 0)} < vi_all(count < SIMD_LANES ? (int32_t)count : SIMD_LANES);
 }
 
+#ifdef SIMD_AVX512
+SIMD_INLINE __mmask16 simd_first_bits(int64_t count) {
+    return count >= SIMD_LANES ? UINT16_MAX : count > 0 ? (__mmask16)((1U << count) - 1) : 0;
+}
+#endif
+
 /* The first `count` floats, and `rest` in the other lanes. It reads a whole vector, as a tensor's slack
  * allows. */
 SIMD_INLINE vf vf_load_first(const float *from, int64_t count, float rest) {
-    return count >= SIMD_LANES ? vf_load(from) : vf_select(vi_first(count), vf_load(from), vf_all(rest));
+    if (count >= SIMD_LANES)
+        return vf_load(from);
+#ifdef SIMD_AVX512
+    return _mm512_mask_loadu_ps(vf_all(rest), simd_first_bits(count), from);
+#else
+    return vf_select(vi_first(count), vf_load(from), vf_all(rest));
+#endif
 }
 
 /* Writes only the first `count` lanes, where count is positive. */
@@ -121,6 +133,9 @@ SIMD_INLINE void vf_store_first(float *to, vf x, int64_t count) {
         vf_store(to, x);
         return;
     }
+#ifdef SIMD_AVX512
+    _mm512_mask_storeu_ps(to, simd_first_bits(count), x);
+#else
     float lanes[SIMD_LANES];
     vf_store(lanes, x);
     int done = 0;
@@ -131,6 +146,7 @@ SIMD_INLINE void vf_store_first(float *to, vf x, int64_t count) {
             done += piece;
         }
     }
+#endif
 }
 
 /* a * b + c, with one rounding where the set has the instruction. */

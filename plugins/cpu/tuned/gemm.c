@@ -2,7 +2,7 @@
 
 #include "cpu/tuned/tile.h"
 
-enum { LONG_STRETCH = 64 };
+enum { LONG_STRETCH = 64, CHEAP_PARTIAL_STORES = SIMD_LANES == 16 };
 
 /* What the tiles of a pass share. */
 typedef struct sweep {
@@ -63,7 +63,7 @@ SIMD_INLINE void add_row(int vectors, vf *sums, const float *addend) {
 }
 
 SIMD_INLINE void store_tile(int rows, int vectors, const vf *sums, activation act, float *c, int64_t pitch,
-                            const gemm_tile *tile) {
+                            int64_t columns, const gemm_tile *tile) {
     SIMD_UNROLL
     for (int r = 0; r < rows; r++) {
         SIMD_UNROLL
@@ -73,7 +73,11 @@ SIMD_INLINE void store_tile(int rows, int vectors, const vf *sums, activation ac
                 x = vf_clamp(x, act.alpha, act.beta);
             else if (act.kind == ETD_ACT_HARDSWISH)
                 x *= vf_hardsigmoid(x);
-            vf_store(c + tile->row[r] * pitch + v * SIMD_LANES, x);
+            float *to = c + tile->row[r] * pitch + v * SIMD_LANES;
+            if (CHEAP_PARTIAL_STORES && v == vectors - 1)
+                vf_store_first(to, x, columns - v * SIMD_LANES);
+            else
+                vf_store(to, x);
         }
     }
 }
@@ -89,7 +93,7 @@ SIMD_INLINE void finish_tile(int rows, int vectors, vf *sums, const gemm_pass *p
         for (int r = 0; r < rows; r++)
             add_row(vectors, sums + r * vectors, pass->addend + tile->row[r] * pass->addend_pitch);
     }
-    if (pass->columns < vectors * SIMD_LANES || !is_cheap(&pass->act)) {
+    if ((!CHEAP_PARTIAL_STORES && pass->columns < vectors * SIMD_LANES) || !is_cheap(&pass->act)) {
         float spilled[GEMM_ROWS * GEMM_COLUMNS];
         SIMD_UNROLL
         for (int i = 0; i < rows * vectors; i++)
@@ -99,13 +103,14 @@ SIMD_INLINE void finish_tile(int rows, int vectors, vf *sums, const gemm_pass *p
     }
     activation act = pass->act;
     float *c = pass->c;
-    int64_t pitch = pass->c_pitch;
+    int64_t pitch = pass->c_pitch, columns = pass->columns;
     if (act.kind == ETD_ACT_NONE)
-        store_tile(rows, vectors, sums, (activation){ETD_ACT_NONE}, c, pitch, tile);
+        store_tile(rows, vectors, sums, (activation){ETD_ACT_NONE}, c, pitch, columns, tile);
     else if (act.kind == ETD_ACT_CLAMP)
-        store_tile(rows, vectors, sums, (activation){ETD_ACT_CLAMP, act.alpha, act.beta}, c, pitch, tile);
+        store_tile(rows, vectors, sums, (activation){ETD_ACT_CLAMP, act.alpha, act.beta}, c, pitch, columns,
+                   tile);
     else
-        store_tile(rows, vectors, sums, (activation){ETD_ACT_HARDSWISH}, c, pitch, tile);
+        store_tile(rows, vectors, sums, (activation){ETD_ACT_HARDSWISH}, c, pitch, columns, tile);
 }
 
 SIMD_INLINE void prefetch_rows(int rows, int vectors, const float *base, const gemm_tile *tile,

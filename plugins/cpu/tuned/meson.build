@@ -7,6 +7,7 @@ tuned_vector_sources = files(
   'direct.c',
   'elementwise.c',
   'gemm.c',
+  'group_norm.c',
   'hadamard.c',
   'matmul.c',
   'mean.c',

@@ -55,6 +55,40 @@ static trial norm(void) {
     return t;
 }
 
+static double expect_group_norm(const etd_node *node, const int64_t *at) {
+    const etd_tensor *in = etd_arg_tensor(node, 0);
+    int64_t channels = in->shape[2], size = channels / etd_arg_int(node, ETD_GROUP_NORM_GROUPS);
+    double sum = 0, squares = 0, count = (double)(in->shape[1] * size);
+    for (int64_t pixel = 0; pixel < in->shape[1]; pixel++) {
+        for (int64_t c = 0; c < size; c++) {
+            double x = AT(node->args[0], at[0], pixel, at[2] / size * size + c);
+            sum += x;
+            squares += x * x;
+        }
+    }
+    double mean = sum / count, variance = squares / count - mean * mean;
+    double x =
+        (element(node->args[0], 3, at) - mean) / sqrt(variance + etd_arg_double(node, ETD_NORM_EPSILON));
+    x *= etd_arg_tensor(node, ETD_NORM_WEIGHT) ? element(node->args[ETD_NORM_WEIGHT], 3, at) : 1;
+    x += etd_arg_tensor(node, ETD_NORM_BIAS) ? element(node->args[ETD_NORM_BIAS], 3, at) : 0;
+    return activated((etd_activation)etd_arg_int(node, ETD_GROUP_NORM_ACTIVATION), -0.25, 2, x);
+}
+
+static trial group_norm(void) {
+    bool large = one_in(12);
+    int64_t groups = between(1, 9), channels = groups * between(1, 5);
+    trial t = {ETD_OP_FUSED_GROUP_NORM, expect_group_norm, 2e-6, .skipped = large ? 996 : 10};
+    t.args[0] = TENSOR(one_in(8) ? HALF : 0, 3, some(3), large ? between(1000, 3000) : some(80), channels);
+    for (size_t arg = ETD_NORM_WEIGHT; arg <= ETD_NORM_BIAS; arg++)
+        t.args[arg] = one_in(3) ? none() : TENSOR(CONSTANT, 1, channels);
+    t.args[ETD_NORM_EPSILON] = real(0.01);
+    t.args[ETD_GROUP_NORM_GROUPS] = integer(groups);
+    t.args[ETD_GROUP_NORM_ACTIVATION] = integer(between(0, ETD_ACT_COUNT - 1));
+    t.args[ETD_GROUP_NORM_ALPHA] = real(-0.25);
+    t.args[ETD_GROUP_NORM_BETA] = real(2);
+    return t;
+}
+
 static double expect_softmax(const etd_node *node, const int64_t *at) {
     const etd_value *in = node->args[0];
     int rank = in->tensor.rank, axis = rank ? (int)(etd_arg_int(node, 1) + rank) % rank : 0;
@@ -204,7 +238,8 @@ static trial precise_function(void) {
         .args = {list(1, &input), list(0, &input), INTEGERS(opcodes[between(0, ROWS(opcodes) - 1)], 0, 0)}};
 }
 
-static trial_maker *const kinds[] = {norm, softmax, mean, rope, activation, elementwise, precise_function};
+static trial_maker *const kinds[] = {norm, group_norm, softmax,     mean,
+                                     rope, activation, elementwise, precise_function};
 
 START_TEST(rows_match_the_reference) {
     run_trials(kinds[_i], 120);
