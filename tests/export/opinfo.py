@@ -60,7 +60,7 @@ def operators(pattern: str = "") -> dict[str, Any]:
 def draw(name: str, op: Any, count: int, rng: random.Random) -> Iterator[Sample]:
     """The reference inputs add NaN, infinity, empty tensors and mixed dtypes to the plain samples."""
     dtypes = [dtype for dtype in DTYPES if dtype in op.supported_dtypes("cpu")]
-    for dtype in dict.fromkeys(rng.sample(dtypes, min(len(dtypes), count // 2))):
+    for dtype in dict.fromkeys(rng.sample(dtypes, min(len(dtypes), (count + 1) // 2))):
         source = rng.choice([op.sample_inputs, op.reference_inputs])
         given = list(itertools.islice(source("cpu", dtype, set_seed=False), 80))
         numbers = rng.sample(range(len(given)), min(len(given), 8))
