@@ -15,6 +15,7 @@ enum {
                        : 50000, /* of the input, which stay in the level 2 cache while the panels go by */
     DEEPEST_PRODUCT = SIMD_LANES == 16 ? 384 : 768, /* taps times channels in one pass */
     THINNEST_SLICE = 96,
+    FEWEST_TASK_COLUMNS = 64, /* as each task reads all of its block's input */
     SMALL_WEIGHT_BYTES = 256 << 10,
 };
 
@@ -184,7 +185,8 @@ static void plan_tasks(direct_plan *plan, const conv_problem *p) {
                           (packed_bytes(w) > SMALL_WEIGHT_BYTES || tiles < 4 * threads);
     bool panels_even = 8 * round_up(w->panels * plan->blocks, threads) <= 9 * w->panels * plan->blocks;
     if (tiles < 2 * threads || (weights_larger && panels_even)) {
-        int64_t each = ETD_MIN(divide_up(tasks, threads * plan->blocks), w->panels / (4 * threads));
+        int64_t each = ETD_MIN(divide_up(tasks, threads * plan->blocks),
+                               w->panels * w->width / (FEWEST_TASK_COLUMNS * threads));
         plan->ranges = ETD_MIN(threads * ETD_MAX(each, 1), w->panels);
     } else {
         int64_t blocks = ETD_MAX(plan->blocks, ETD_MIN(tasks, tiles / 12));

@@ -2,7 +2,7 @@
 
 #include "cpu/tuned/tile.h"
 
-enum { LONG_STRETCH = 64, CHEAP_PARTIAL_STORES = SIMD_LANES == 16 };
+enum { LONG_STRETCH = 64, B_LEAD = 16 * LINE_FLOATS, CHEAP_PARTIAL_STORES = SIMD_LANES == 16 };
 
 /* What the tiles of a pass share. */
 typedef struct sweep {
@@ -17,6 +17,8 @@ typedef struct sweep {
 SIMD_INLINE void multiply_tap(int rows, int vectors, vf *sums, const float *const *a, int64_t k,
                               int64_t depth, const float *b, int64_t b_pitch, int64_t a_ahead, sweep *s) {
     int64_t end = k + depth, whole = k + (depth & -TILE_STEPS);
+    /* A wide tile takes B from the level 2 cache faster than the processor fetches it by itself. */
+    int lines = SIMD_LANES == 16 && vectors >= 3 && rows >= 4 ? vectors : 0;
     while (k < whole) {
         if (a_ahead) {
             SIMD_UNROLL
@@ -34,8 +36,12 @@ SIMD_INLINE void multiply_tap(int rows, int vectors, vf *sums, const float *cons
         SIMD_NO_UNROLL
         do {
             SIMD_UNROLL
-            for (int i = 0; i < TILE_STEPS; i++, b += b_pitch)
+            for (int i = 0; i < TILE_STEPS; i++, b += b_pitch) {
+                SIMD_UNROLL
+                for (int v = 0; v < lines; v++)
+                    __builtin_prefetch(b + B_LEAD + v * LINE_FLOATS);
                 tile_step(rows, vectors, sums, a, k + i, b);
+            }
             k += TILE_STEPS;
         } while (k < stop);
     }
