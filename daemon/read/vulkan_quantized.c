@@ -84,14 +84,16 @@ static etd_value *weight_only_linear(vk_call *c, int packing) {
     return channel_linear(c, c->args[0], c->args[1], c->args[2], NULL, (etd_packing)packing);
 }
 
-static etd_value *static_linear(vk_call *c, int integer_border) {
+static etd_value *static_linear(vk_call *c, int integer_result) {
     enum { SCALE = 1, WEIGHT = 3, SCALES = 5, FLOAT_BIAS, OUT_SCALE = 6, BIAS = 8, ACTIVATION };
     etd_builder *b = c->b;
+    /* The form with a float result is declared to take floats, but the exporter gives it integers. */
+    bool quantized = !etd_dtype_is_float(c->args[0]->tensor.dtype);
     etd_value *x =
-        from_int8(b, integer_border ? c->args[0] : to_int8(b, c->args[0], c->args + SCALE), c->args + SCALE);
-    x = channel_linear(c, x, c->args[WEIGHT], c->args[SCALES], c->args[integer_border ? BIAS : FLOAT_BIAS],
+        from_int8(b, quantized ? c->args[0] : to_int8(b, c->args[0], c->args + SCALE), c->args + SCALE);
+    x = channel_linear(c, x, c->args[WEIGHT], c->args[SCALES], c->args[integer_result ? BIAS : FLOAT_BIAS],
                        ETD_UNPACKED);
-    return integer_border ? to_int8(b, activated(b, x, c->args[ACTIVATION]), c->args + OUT_SCALE) : x;
+    return integer_result ? to_int8(b, activated(b, x, c->args[ACTIVATION]), c->args + OUT_SCALE) : x;
 }
 
 /* `rest` are the scales, as [groups, outputs], and the size of a group. */

@@ -92,6 +92,10 @@ def sizes_as_numbers(x: Tensor) -> Any:
     return doubled[: rows + 1].softmax(0), x * (rows // 2 - 1), torch.arange(rows) + 1, x.view(-1).topk(2)
 
 
+def branches(x: Tensor, y: Tensor) -> Any:
+    return torch.cond(x.sum() > 0, lambda a, b: (a @ b).sin(), lambda a, b: a - b.t(), (x.cos(), y)) * 2
+
+
 class Buffers(nn.Module):
     total: Tensor
     cache: Tensor
@@ -164,6 +168,9 @@ def main() -> None:
     native_case("buffers", Buffers(), *[(randn(1, 4), torch.tensor([n])) for n in (0, 3, 0)])
     native_case("quantized", quantized(), (torch.tensor([[1, 8, 0]]),))
     native_case("gguf", Blocks(), (randn(2, 512), torch.tensor([2, 0])))
+    torch.manual_seed(0)
+    samples = [(sign * torch.rand(3, 3), randn(3, 3)) for sign in (1, -1, 1)]
+    export_case("native/cond", Function(branches), *samples, flavour="cpu")
 
 
 if __name__ == "__main__":

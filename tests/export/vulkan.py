@@ -187,10 +187,43 @@ def int8() -> None:
 
 
 @case
+def int8_upsampling() -> None:
+    """XNNPACK's quantizer marks none of these, so the steps that the Vulkan exporter fuses are written out."""
+    steps = torch.ops.quantized_decomposed
+
+    def snap(x: Tensor, scale: float, zero: int) -> Any:
+        limits = (scale, zero, -128, 127, torch.int8)
+        return steps.dequantize_per_tensor(steps.quantize_per_tensor(x, *limits), *limits)
+
+    def weight(m: Any, integers: Tensor, axis: int) -> Any:
+        return steps.dequantize_per_channel(integers, m.scales, m.zeros, axis, -127, 127, torch.int8)
+
+    def run(m: Any, x: Tensor, rows: Tensor) -> Any:
+        x = F.conv_transpose2d(snap(x, 1 / 32, 3), weight(m, m.filters, 1), m.bias, 2, 1)
+        x = snap(F.pixel_shuffle(snap(x, 1 / 16, -5), 2), 1 / 16, -5)
+        return snap(x.relu(), 1 / 32, -128), F.linear(snap(rows, 1 / 32, 1), weight(m, m.matrix, 0), m.bias)
+
+    filters, matrix = (torch.randint(-127, 128, shape, dtype=torch.int8) for shape in ((4, 8, 3, 3), (8, 12)))
+    scales, zeros = 2.0 ** -torch.randint(7, 10, (8,)), torch.zeros(8, dtype=torch.int32)
+    model = Graph(run, filters=filters, matrix=matrix, scales=scales, zeros=zeros, bias=randn(8))
+    export("int8-upsampling", model, (randn(1, 4, 3, 5), randn(3, 12)))
+
+
+@case
 def weight_only() -> None:
-    config = vulkan_quantizer.get_symmetric_quantization_config(is_dynamic=False, weight_bits=8)
-    flavour = VulkanPartitioner(), vulkan_quantizer.VulkanQuantizer().set_global(config)
-    export("weight-only", nn.Sequential(nn.Linear(24, 12, bias=False)), (randn(3, 24),), flavour=flavour)
+    for name, bits in (("weight-only", 8), ("weight-only-4bit", 4)):
+        config = vulkan_quantizer.get_symmetric_quantization_config(is_dynamic=False, weight_bits=bits)
+        flavour = VulkanPartitioner(), vulkan_quantizer.VulkanQuantizer().set_global(config)
+        export(name, nn.Sequential(nn.Linear(24, 12, bias=False)), (randn(3, 24),), flavour=flavour)
+
+
+@case
+def training() -> None:
+    def run(_: Graph, logits: Tensor, labels: Tensor, x: Tensor) -> Any:
+        loss, gradient = ET_VK.fused_ce(logits, labels, 2.0)
+        return loss, gradient, ET_VK.linear_dW(gradient, x)
+
+    export("training", Graph(run), (randn(3, 8), torch.tensor([5, -1, 0]), randn(3, 16)))
 
 
 def decode(m: Any, tokens: Tensor, position: Tensor) -> Tensor:
