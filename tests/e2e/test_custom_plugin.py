@@ -5,16 +5,17 @@ import shutil
 import subprocess
 
 import pytest
-from harness import BUILD, ROOT, Case
+from harness import BUILD, EMULATED, ROOT, Case
 
 
 @pytest.fixture(scope="module")
 def plugin_directory(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")
-    install = ["meson", "install", "-C", BUILD, "--no-rebuild", "--tags", "devel", "--destdir", folder / "root"]
+    build = BUILD.parent if EMULATED else BUILD
+    install = ["meson", "install", "-C", build, "--no-rebuild", "--tags", "devel", "--destdir", folder / "root"]
     subprocess.run(install, check=True, capture_output=True)
     headers = next(folder.rglob("etd_plugin.h")).parent
-    command = json.loads((BUILD / "compile_commands.json").read_text())[0]["command"]
+    command = json.loads((build / "compile_commands.json").read_text())[0]["command"]
     compiler = command.partition(" -")[0].split()  # the build's own, which may be a cross compiler
     shutil.copy(ROOT / "examples/plugin/example.c", folder)
     flags = ["-shared", "-fPIC", "-O2", "-Wall", "-Wextra", "-Werror", f"-I{headers}"]

@@ -1,4 +1,5 @@
-/* Stands in for libFuzzer in ordinary builds: gives the target each file of a folder, and reports in TAP. */
+/* Stands in for libFuzzer in ordinary builds: gives the target the files that its arguments match, and
+ * reports in TAP. */
 #include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
@@ -22,10 +23,12 @@ static void replay(const char *path) {
 }
 
 int main(int argc, char **argv) {
-    glob_t found;
-    if (argc != 2 || glob(argv[1], 0, NULL, &found)) {
-        puts("1..0 # SKIP no findings");
-        return argc != 2;
+    glob_t found = {0};
+    for (int i = 1; i < argc; i++)
+        (void)glob(argv[i], i > 1 ? GLOB_APPEND : 0, NULL, &found);
+    if (!found.gl_pathc) {
+        puts("Bail out! nothing to replay");
+        return EXIT_FAILURE;
     }
     printf("1..%zu\n", found.gl_pathc);
     for (size_t i = 0; i < found.gl_pathc; i++) {

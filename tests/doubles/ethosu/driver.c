@@ -202,8 +202,8 @@ int __real_ioctl(int fd, unsigned long request, ...);
 int __wrap_ioctl(int fd, unsigned long request, void *argument);
 
 int __wrap_ioctl(int fd, unsigned long request, void *argument) {
-    /* The kernel hears of it too, and so the sandbox must let it pass. */
-    if (__real_ioctl(fd, request, argument) == 0 || errno != ENOTTY)
+    /* The kernel hears of it too, and so the sandbox must let it pass. qemu-user answers ENOSYS for it. */
+    if (__real_ioctl(fd, request, argument) == 0 || (errno != ENOTTY && errno != ENOSYS))
         return -1;
     if (!device) {
         void *file = mmap(NULL, DEVICE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
