@@ -15,10 +15,6 @@ static inline bool etd_size_mul(size_t a, size_t b, size_t *result) {
     return !__builtin_mul_overflow(a, b, result);
 }
 
-static inline bool etd_size_add(size_t a, size_t b, size_t *result) {
-    return !__builtin_add_overflow(a, b, result);
-}
-
 static inline bool etd_int_mul(int64_t a, int64_t b, int64_t *result) {
     return !__builtin_mul_overflow(a, b, result);
 }

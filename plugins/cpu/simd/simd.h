@@ -88,10 +88,6 @@ SIMD_INLINE vf vf_load(const float *from) {
     return *(const vf_unaligned *)from;
 }
 
-SIMD_INLINE vi vi_load(const int32_t *from) {
-    return *(const vi_unaligned *)from;
-}
-
 SIMD_INLINE void vf_store(float *to, vf x) {
     *(vf_unaligned *)to = x;
 }
