@@ -112,10 +112,11 @@ static weight_view chosen_weights(const direct_plan *plan, const conv_problem *p
 /* The wider a panel, the fewer loads a product takes. But spare columns are still read from memory, a panel
  * belongs to one thread, and a few rows should make one tile. */
 static int64_t panel_width(const conv_problem *p) {
-    int64_t vectors = divide_up(p->weights.outputs, SIMD_LANES), pixels = p->batch * p->y.out * p->x.out;
+    int64_t vectors = divide_up(p->weights.outputs, SIMD_LANES);
     if (SIMD_LANES < 16)
         return vectors == 1 ? SIMD_LANES : GEMM_COLUMNS;
-    static const double relative_cost[] = {0, 1.6, 1.12, 1.01, 1};
+    int64_t pixels = p->batch * p->y.out * p->x.out;
+    static const double relative_cost[] = {0, 1.6, 1.12, 1.01, 1}; /* of a column, by the vectors */
     bool few = pixels <= GEMM_MOST_ROWS;
     int64_t best = 1;
     double lowest = INFINITY;
