@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from harness import EMULATED
 from wire import WITH_PROBE, Client, Refused, model, until, write_scale
 
 ALICE, BOB, CAROL, STAFF = 61001, 61002, 61003, 61100
@@ -14,6 +15,7 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as oth
 
 
 @as_root
+@pytest.mark.skipif(EMULATED, reason="qemu-user does not pass on a peer's supplementary groups")
 def test_access_by_uid_and_group(start_daemon):
     models = {"m": {"path": str(model("counter")), "access": {"users": [ALICE]}}}
     daemon = start_daemon({"access": {"users": [ALICE], "groups": [STAFF]}, "models": models})
