@@ -104,11 +104,11 @@ etd_status etd_plugins_load(const etd_plugin_options *options, etd_plugins **res
     return status;
 }
 
-/* The libraries stay mapped: drivers leave threads and exit handlers behind. */
 etd_pool *etd_plugins_pool(const etd_plugins *plugins) {
     return plugins->pool;
 }
 
+/* The libraries stay mapped: drivers leave threads and exit handlers behind. */
 void etd_plugins_free(etd_plugins *plugins) {
     if (!plugins)
         return;
