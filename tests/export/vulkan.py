@@ -188,7 +188,7 @@ def int8() -> None:
 
 @case
 def int8_upsampling() -> None:
-    """XNNPACK's quantizer marks none of these, so the steps that the Vulkan exporter fuses are written out."""
+    """The quantizing steps are written out, in the patterns that the Vulkan exporter fuses."""
     steps = torch.ops.quantized_decomposed
 
     def snap(x: Tensor, scale: float, zero: int) -> Any:
