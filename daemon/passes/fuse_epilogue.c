@@ -19,6 +19,13 @@ static bool is_norm(const etd_node *node) {
     return etd_op_of(node) == ETD_OP_FUSED_LAYER_NORM || etd_op_of(node) == ETD_OP_FUSED_RMS_NORM;
 }
 
+/* Where a node's activation arguments start. 0 if it has none. */
+static size_t activation_place(const etd_node *node) {
+    if (etd_op_of(node) == ETD_OP_FUSED_GROUP_NORM)
+        return ETD_GROUP_NORM_ACTIVATION;
+    return is_product(node) ? ETD_PRODUCT_ACTIVATION : 0;
+}
+
 static bool find_anchor(const etd_node *user, const etd_value *v, anchor *found) {
     const etd_tensor *out = etd_out_tensor(user, 0);
     if (!etd_is_tensor(v) || etd_uses(v) != 1 || v->tensor.dtype != out->dtype ||
@@ -27,9 +34,10 @@ static bool find_anchor(const etd_node *user, const etd_value *v, anchor *found)
     *found = (anchor){etd_producer(v)};
     if (found->node && etd_op_has(found->node, ETD_VIEW) && etd_uses(found->node->args[0]) == 1)
         *found = (anchor){etd_producer(found->node->args[0]), found->node};
-    if (!found->node || !(is_product(found->node) || is_norm(found->node)))
+    if (!found->node)
         return false;
-    return is_norm(found->node) || etd_arg_int(found->node, ETD_PRODUCT_ACTIVATION) == ETD_ACT_NONE;
+    size_t activation = activation_place(found->node);
+    return activation ? etd_arg_int(found->node, activation) == ETD_ACT_NONE : is_norm(found->node);
 }
 
 static bool finish(etd_builder *b, etd_node *node, const anchor *a, etd_value **args) {
@@ -43,12 +51,9 @@ static bool finish(etd_builder *b, etd_node *node, const anchor *a, etd_value **
 }
 
 static bool fuse_activation(etd_builder *b, etd_node *node) {
-    anchor a = {etd_made_solely_by(node->args[0], ETD_OP_FUSED_GROUP_NORM)};
-    size_t first = a.node ? (size_t)ETD_GROUP_NORM_ACTIVATION : (size_t)ETD_PRODUCT_ACTIVATION;
-    bool open = a.node ? etd_arg_int(a.node, first) == ETD_ACT_NONE &&
-                             node->args[0]->tensor.dtype == node->outs[0]->tensor.dtype
-                       : find_anchor(node, node->args[0], &a) && is_product(a.node);
-    etd_value **args = open ? etd_copy_args(b, a.node) : NULL;
+    anchor a;
+    size_t first = find_anchor(node, node->args[0], &a) ? activation_place(a.node) : 0;
+    etd_value **args = first ? etd_copy_args(b, a.node) : NULL;
     if (!args)
         return false;
     for (size_t i = 0; i <= ETD_ACTIVATION_BETA - ETD_ACTIVATION_KIND; i++)
@@ -111,6 +116,8 @@ static bool is_fixed_vector(const etd_value *v, int64_t channels) {
 static bool fuse_affine(etd_builder *b, etd_node *node, const anchor *a, etd_arithmetic kind,
                         const etd_value *operand) {
     bool product = is_product(a->node), scales = kind == ETD_MUL || kind == ETD_DIV;
+    if (!product && !is_norm(a->node))
+        return false;
     size_t scale = product ? (size_t)ETD_PRODUCT_SCALE : (size_t)ETD_NORM_WEIGHT,
            bias = product ? (size_t)ETD_PRODUCT_BIAS : (size_t)ETD_NORM_BIAS;
     int64_t channels = etd_last_size(etd_out_tensor(a->node, 0));

@@ -176,8 +176,8 @@ def generators() -> None:
     reflected, replicated = nn.ReflectionPad2d((1, 2, 0, 1)), nn.ReplicationPad2d((2, 0, 1, 1))
     export_case("passes/generator.portable", model(reflected), (randn(1, 3, 9, 12),), **plan)
     export_case("passes/generator.xnnpack", model(replicated), (randn(1, 3, 9, 12),), flavour="xnnpack", **plan)
-    del plan["plan_lacks"]  # An instance norm's reshapes stay, and keep its activation apart.
     export_case("passes/generator-batch", model(replicated), (randn(2, 3, 7, 6),), **plan)
+    del plan["plan_lacks"]  # An instance norm's dynamic reshapes stay, and keep its activation apart.
     calls = [(randn(1, 3, 7, width),) for width in (8, 12, 6)]
     sizes = {3: Dim("width", min=6, max=12)}
     export_case("passes/generator-dynamic", model(nn.Identity()), *calls, dynamic_shapes=(sizes,), **plan)
