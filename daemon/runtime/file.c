@@ -47,11 +47,7 @@ etd_status etd_file_read(int fd, size_t limit, etd_pool *pool, etd_file *file, e
                         (long long)facts.st_size, limit);
     ETD_TRY(allocate((size_t)facts.st_size, file, err));
     reading job = {fd, file};
-    size_t pieces = etd_divide_up(file->size, ETD_HUGE_PAGE);
-    if (pool)
-        etd_pool_run(pool, pieces, read_piece, &job);
-    for (size_t piece = 0; !pool && piece < pieces; piece++)
-        read_piece(&job, piece, 0);
+    etd_pool_run(pool, etd_divide_up(file->size, ETD_HUGE_PAGE), read_piece, &job);
     if (!job.failure)
         return ETD_OK;
     etd_error_set(err, ETD_E_IO, "cannot read the file's %zu bytes: %s", file->size,

@@ -13,8 +13,7 @@ typedef struct etd_file {
     size_t size;
 } etd_file;
 
-/* Reads all of a regular file or memfd, without moving its offset. One above `limit` bytes is refused.
- * `pool` may be NULL. */
+/* Reads all of a regular file or memfd, without moving its offset. One above `limit` bytes is refused. */
 etd_status etd_file_read(int fd, size_t limit, etd_pool *pool, etd_file *file, etd_error *err);
 etd_status etd_file_copy(const void *bytes, size_t size, etd_file *file, etd_error *err);
 void etd_file_free(etd_file *file);

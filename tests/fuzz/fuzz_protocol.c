@@ -66,9 +66,10 @@ static void load(etd_service *service, const char *path) {
     static etd_channel no_daemon = {.fd = -1};
     etd_file file;
     int fd = open(path, O_RDONLY);
-    require(etd_file_read(fd, SIZE_MAX, NULL, &file, NULL) == ETD_OK && !close(fd));
     etd_error err;
     require(etd_plugins_load(&options, &service->plugins, &err) == ETD_OK);
+    require(etd_file_read(fd, SIZE_MAX, etd_plugins_pool(service->plugins), &file, &err) == ETD_OK &&
+            !close(fd));
     require(etd_program_load(&file, 1, &(etd_load_options){.backend = "cpu"}, service->plugins,
                              &service->program, &err) == ETD_OK);
     service->monitor = &monitor;

@@ -18,16 +18,18 @@ static etd_error err;
 static etd_file read_file(const char *path) {
     etd_file file;
     int fd = open(path, O_RDONLY);
-    ck_assert_msg(etd_file_read(fd, SIZE_MAX, NULL, &file, &err) == ETD_OK, "%s: %s", path, err.text);
+    ck_assert_msg(etd_file_read(fd, SIZE_MAX, etd_plugins_pool(plugins), &file, &err) == ETD_OK, "%s: %s",
+                  path, err.text);
     close(fd);
     return file;
 }
 
 static void load(const char *path) {
     static const char *const directories[] = {PLUGIN_DIRECTORY};
+    ck_assert_msg(etd_plugins_load(&(etd_plugin_options){directories, 1}, &plugins, &err) == ETD_OK, "%s",
+                  err.text);
     etd_file file = read_file(path);
-    ck_assert_msg(etd_plugins_load(&(etd_plugin_options){directories, 1}, &plugins, &err) == ETD_OK &&
-                      etd_program_load(&file, 1, &(etd_load_options){0}, plugins, &program, &err) == ETD_OK &&
+    ck_assert_msg(etd_program_load(&file, 1, &(etd_load_options){0}, plugins, &program, &err) == ETD_OK &&
                       etd_state_create(program, &state, &err) == ETD_OK,
                   "%s", err.text);
 }
