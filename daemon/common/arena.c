@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/poison.h"
 #include "common/sizes.h"
 
 enum { BLOCK_BYTES = 64 << 10, ALIGNMENT = 16 };
@@ -13,23 +14,25 @@ struct etd_arena_block {
 };
 
 void *etd_arena_alloc(etd_arena *arena, size_t count, size_t size) {
-    size_t bytes;
-    if (!etd_size_mul(count, size, &bytes) || bytes > SIZE_MAX / 4)
+    size_t asked;
+    if (!etd_size_mul(count, size, &asked) || asked > SIZE_MAX / 4)
         return NULL;
-    bytes = etd_round_up(ETD_MAX(bytes, 1), ALIGNMENT);
+    size_t bytes = etd_round_up(ETD_MAX(asked, 1), ALIGNMENT), spaced = bytes + ETD_RED_ZONE;
     if (arena->limit && !etd_within(arena->total, bytes, arena->limit))
         return NULL;
-    if (bytes > arena->left) {
-        size_t capacity = ETD_MAX(bytes, BLOCK_BYTES);
+    if (spaced > arena->left) {
+        size_t capacity = ETD_MAX(spaced, BLOCK_BYTES);
         struct etd_arena_block *block = calloc(1, sizeof *block + capacity);
         if (!block)
             return NULL;
+        etd_poison(block->bytes, capacity);
         block->next = arena->blocks;
         arena->blocks = block;
         arena->left = capacity;
     }
-    arena->left -= bytes;
+    arena->left -= spaced;
     arena->total += bytes;
+    etd_unpoison(arena->blocks->bytes + arena->left, asked);
     return arena->blocks->bytes + arena->left;
 }
 

@@ -3,7 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "common/poison.h"
 #include "common/sizes.h"
+#include "etd_plugin.h"
 
 static size_t page_size(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
@@ -18,8 +20,14 @@ static char *map(size_t bytes) {
     return pages == MAP_FAILED ? NULL : pages;
 }
 
+static void *fenced(char *pages, size_t bytes) {
+    if (pages)
+        etd_poison(pages + bytes + ETD_TENSOR_SLACK, mapped_size(bytes) - bytes - ETD_TENSOR_SLACK);
+    return pages;
+}
+
 void *etd_pages_alloc_sparse(size_t bytes) {
-    return bytes > SIZE_MAX / 2 ? NULL : map(mapped_size(bytes));
+    return bytes > SIZE_MAX / 2 ? NULL : fenced(map(mapped_size(bytes)), bytes);
 }
 
 void *etd_pages_alloc(size_t bytes) {
@@ -34,12 +42,14 @@ void *etd_pages_alloc(size_t bytes) {
         munmap(wide, lead);
     munmap(wide + lead + size, ETD_HUGE_PAGE - lead);
     madvise(wide + lead, size, MADV_HUGEPAGE);
-    return wide + lead;
+    return fenced(wide + lead, bytes);
 }
 
 void etd_pages_free(void *pages, size_t bytes) {
-    if (pages)
-        munmap(pages, mapped_size(bytes));
+    if (!pages)
+        return;
+    etd_unpoison((char *)pages + bytes, mapped_size(bytes) - bytes);
+    munmap(pages, mapped_size(bytes));
 }
 
 size_t etd_pages_discard(void *start, size_t bytes) {

@@ -6,8 +6,8 @@
 
 enum { ETD_HUGE_PAGE = 2 << 20 };
 
-/* Page-aligned, and followed by a further readable page. NULL if there is none. Nothing is resident until it
- * is touched. */
+/* Page-aligned, and followed by ETD_TENSOR_SLACK readable bytes. NULL if there is none. Nothing is resident
+ * until it is touched. */
 void *etd_pages_alloc(size_t bytes);
 /* The same on small pages, for memory of which little may ever be touched. */
 void *etd_pages_alloc_sparse(size_t bytes);

@@ -40,7 +40,9 @@ static etd_status run_region(etd_execution *run, etd_step *step, etd_error *err)
         ETD_TRY(grow_scratch(run->machine, step->scratch_bytes, err));
         step->watch.seen = run->machine->clock + 1;
     }
+    etd_fence_scratch(run->machine, step);
     etd_status status = table->run(step->compiled, run->machine->scratch, err);
+    etd_unpoison(run->machine->scratch, run->machine->scratch_bytes);
     /* An update refuses a bad index before it writes anything. */
     if (step->writes_carried && !run->depth && (status != ETD_E_RANGE || step->region.n_nodes > 1))
         run->wrote_state = true;

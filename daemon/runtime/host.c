@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/pages.h"
+#include "common/poison.h"
 
 /* Weights lie back to back in the order of their use, which suits both huge pages and prefetching. The first
  * block is below a huge page, so that a small program does not pay for one. */
@@ -39,19 +40,22 @@ static void *allocate(const etd_host *host, size_t bytes) {
     etd_plugins *plugins = caller(host)->owner;
     if (!etd_within(plugins->weight_bytes, bytes, plugins->memory_limit))
         return NULL;
-    bytes = etd_round_up(bytes, WEIGHT_ALIGNMENT);
+    size_t rounded = etd_round_up(bytes, WEIGHT_ALIGNMENT), spaced = rounded + ETD_RED_ZONE;
     struct etd_weight_block *block = plugins->blocks;
-    if ((!block || bytes > block->size - block->used) && !(block = add_block(plugins, bytes)))
+    if ((!block || spaced > block->size - block->used) && !(block = add_block(plugins, spaced)))
         return NULL;
-    plugins->weight_bytes += bytes;
-    block->used += bytes;
-    return block->data + block->used - bytes;
+    char *data = block->data + block->used;
+    etd_poison(data + bytes, spaced - bytes);
+    plugins->weight_bytes += rounded;
+    block->used += spaced;
+    return data;
 }
 
 void etd_host_free_weights(etd_plugins *plugins) {
     while (plugins->blocks) {
         struct etd_weight_block *block = plugins->blocks;
         plugins->blocks = block->next;
+        etd_unpoison(block->data, block->used);
         etd_pages_free(block->data, block->size);
         free(block);
     }

@@ -21,7 +21,6 @@ runtime_sources = files(
 )
 runtime_needs = [read, passes, cjson, threads, dependency('libxxhash'), cc.find_library('dl')]
 runtime = declare_dependency(
-  link_with: static_library('runtime', runtime_sources, dependencies: runtime_needs,
-    c_args: get_option('b_sanitize').contains('address') ? '-DETD_ADDRESS_SANITIZER' : []),
+  link_with: static_library('runtime', runtime_sources, dependencies: runtime_needs),
   dependencies: runtime_needs,
 )
