@@ -1,5 +1,6 @@
 /* A .pte through every reader and pass, and on to execution. After SEPARATOR comes a .ptd. */
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "common/clock.h"
 #include "fuzz.h"
@@ -11,6 +12,14 @@ enum { MEMORY_LIMIT = 16 << 20, CALL_LIMIT_NS = 500000000 };
 static void check(etd_status status, const etd_error *err) {
     if (status != ETD_OK && !err->text[0])
         abort();
+}
+
+/* Inputs are the client's memory, so a program may ask for more than its own limit. */
+static bool can_feed(const etd_signature *signature) {
+    for (size_t i = 0; i < signature->n_inputs; i++)
+        if (etd_is_tensor(&signature->inputs[i]) && etd_nbytes(&signature->inputs[i].tensor) > MEMORY_LIMIT)
+            return false;
+    return true;
 }
 
 /* Small inputs of the right kinds: zeros first, which are good indices, and then ones that may not be. */
@@ -52,6 +61,8 @@ static void exercise(etd_program *program) {
     if (etd_state_create(program, &state, &err) != ETD_OK)
         return;
     for (size_t method = 0; method < etd_program_method_count(program); method++) {
+        if (!can_feed(etd_program_method(program, method)))
+            continue;
         call_method(program, state, method, false);
         call_method(program, state, method, true);
         etd_state_reset(state);
@@ -59,9 +70,18 @@ static void exercise(etd_program *program) {
     etd_state_free(state);
 }
 
+/* Any change to the file draws again, so each way of loading sees every kind of damage. */
+static etd_load_options options_for(const uint8_t *data, size_t size) {
+    uint64_t draw = XXH3_64bits(data, size);
+    return (etd_load_options){.backend = draw % 4 == 0 ? "cpu" : NULL, .no_optimise = draw % 4 == 1};
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const directories[] = {PLUGIN_DIRECTORY};
-    static const etd_plugin_options options = {directories, 1, .threads = 1, .memory_limit = MEMORY_LIMIT};
+    static etd_plugin_options options = {directories, 1, .threads = 1, .memory_limit = MEMORY_LIMIT};
+    /* Opening a Vulkan device takes as long as a hundred inputs do. */
+    if (!options.settings)
+        options.settings = cJSON_Parse("{\"vulkan\": {\"enabled\": false}}");
     /* Never freed: it keeps the plugins mapped, and libFuzzer's counters with them. */
     static etd_plugins *pinned;
     etd_plugins *plugins;
@@ -76,8 +96,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (etd_file_copy(data, cut ? (size_t)(cut - data) : size, &files[0], &err) != ETD_OK ||
         (cut && etd_file_copy(rest, size - (size_t)(rest - data), &files[1], &err) != ETD_OK))
         abort();
+    etd_load_options loading = options_for(data, size);
     etd_program *program;
-    etd_status status = etd_program_load(files, cut ? 2 : 1, &(etd_load_options){0}, plugins, &program, &err);
+    etd_status status = etd_program_load(files, cut ? 2 : 1, &loading, plugins, &program, &err);
     check(status, &err);
     if (status == ETD_OK) {
         exercise(program);
@@ -86,25 +107,3 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     etd_plugins_free(plugins);
     return 0;
 }
-
-#ifdef ETD_FUZZING
-size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t most);
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed);
-
-/* Inserting or deleting a byte spoils every offset that spans it, so most changes are made in place. */
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t most, unsigned seed) {
-    enum { WINDOW = 8 };
-    if (size < WINDOW || rand_r(&seed) % 32 == 0)
-        return LLVMFuzzerMutate(data, size, most);
-    uint8_t *place = data;
-    for (int tries = 0; tries < 4 && (!tries || !memchr(place, 0, WINDOW));
-         tries++) /* weights have few zeros */
-        place = data + (size_t)rand_r(&seed) % (size - WINDOW + 1) / 4 * 4;
-    size_t width = rand_r(&seed) % 2 ? 4 : WINDOW;
-    if (rand_r(&seed) % 2)
-        LLVMFuzzerMutate(place, width, width);
-    else
-        place[0] = (uint8_t)(rand_r(&seed) % 2 ? rand_r(&seed) % 20 : place[0] + rand_r(&seed) % 9 - 4);
-    return size;
-}
-#endif

@@ -1,7 +1,5 @@
-/* Stands in for libFuzzer in ordinary builds: gives the target the files that its arguments match, and
- * reports in TAP. */
+/* Stands in for libFuzzer in ordinary builds: gives the target each file named, and prints its name first. */
 #include <fcntl.h>
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -23,20 +21,10 @@ static void replay(const char *path) {
 }
 
 int main(int argc, char **argv) {
-    glob_t found = {0};
-    for (int i = 1; i < argc; i++)
-        (void)glob(argv[i], i > 1 ? GLOB_APPEND : 0, NULL, &found);
-    if (!found.gl_pathc) {
-        puts("Bail out! nothing to replay");
-        return EXIT_FAILURE;
-    }
-    printf("1..%zu\n", found.gl_pathc);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        printf("# %s\n", found.gl_pathv[i]);
+    for (int i = 1; i < argc; i++) {
+        puts(argv[i]);
         fflush(stdout);
-        replay(found.gl_pathv[i]);
-        printf("ok %zu\n", i + 1);
+        replay(argv[i]);
     }
-    globfree(&found);
     return 0;
 }

@@ -1,4 +1,7 @@
-"""Fill DIRECTORY/TARGET with each fuzz target's first inputs, from the fixtures: seeds.py DIRECTORY."""
+"""Fill DIRECTORY/TARGET with each fuzz target's first inputs, from the fixtures: seeds.py DIRECTORY [CASES...].
+
+Each of CASES is a further folder of GROUP/CASE folders.
+"""
 
 import json
 import sys
@@ -63,13 +66,13 @@ def conversations() -> dict[str, bytes]:
     }
 
 
-def main(directory: Path) -> None:
+def main(directory: Path, *cases: Path) -> None:
     def add(target: str, name: str, content: bytes) -> None:
         (directory / target).mkdir(parents=True, exist_ok=True)
         if len(content) <= LARGEST:
             (directory / target / name).write_bytes(content)
 
-    for model in FIXTURES.glob("*/*/model.pte"):
+    for model in (model for folder in (FIXTURES, *cases) for model in folder.glob("*/*/model.pte")):
         program, data = model.read_bytes(), sorted(model.parent.glob("*.ptd"))[:1]
         reader = next((reader for name, reader in DELEGATES.items() if name in program), "pte")
         content = SEPARATOR.join([program, *(file.read_bytes() for file in data)])
@@ -84,4 +87,4 @@ def main(directory: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*map(Path, sys.argv[1:]))
