@@ -186,7 +186,45 @@ def weights() -> None:
     write_case("programs/all-that-is-missing", program.buffer, [Call((x,), ())], error=expected)
 
 
-GROUPS = [conds, loops, state, methods, shapes, weights]
+def limits() -> None:
+    x = randn(1)
+
+    def refused(name: str, function: Any, error: str) -> None:
+        program = edge(export(Function(function), (x,))).to_executorch()
+        write_case(f"programs/{name}", program, [Call((x,), ())], error=error)
+
+    refused("terabyte-tensor", lambda x: x.repeat(2**19, 2**19).sum(1), "is above the limit of 64 GiB")
+
+    def pieces(x: Tensor) -> Tensor:
+        """32 of 32 GiB, and all are alive until the last is made."""
+        made = [torch.full((2**17, 2**16), 2.0).cumsum(0) * x]
+        while len(made) < 32:
+            made.append(made[-1].cumsum(0))
+        total = x
+        for piece in reversed(made):
+            total = total + piece[0, 0]
+        return total
+
+    refused("terabyte-in-pieces", pieces, "the program's tensors need 1")
+
+
+def nesting() -> None:
+    """The exporter takes minutes over these."""
+
+    def nested(depth: int) -> Any:
+        def branch(x: Tensor) -> tuple[Tensor]:
+            inner = nested(depth - 1) if depth > 1 else lambda a: (a * 2,)
+            return (torch.ops.higher_order.cond(x.sum() > 0, inner, lambda a: (a - depth,), (x - 1,))[0],)
+
+        return branch
+
+    calls = [(torch.tensor([start]),) for start in (20.0, 7.5)]
+    export_case("programs/nested-to-the-limit", Function(nested(16)), *calls)
+    program = lower(Function(nested(17)), calls[0], "portable").program
+    write_case("programs/nested-too-deep", program, [Call(calls[0], ())], error="nests more than 16 deep")
+
+
+GROUPS = [conds, loops, state, methods, shapes, weights, limits, nesting]
 
 if __name__ == "__main__":
     for group in GROUPS:
