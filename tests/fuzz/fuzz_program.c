@@ -70,9 +70,12 @@ static void exercise(etd_program *program) {
     etd_state_free(state);
 }
 
-/* Any change to the file draws again, so each way of loading sees every kind of damage. */
-static etd_load_options options_for(const uint8_t *data, size_t size) {
+/* Any change to the file draws again, so each way of running sees every kind of damage. */
+static etd_load_options draw_options(const uint8_t *data, size_t size) {
+    static const char *const instruction_sets[] = {"", "", "avx2", "c"};
     uint64_t draw = XXH3_64bits(data, size);
+    if (setenv("ETD_ISA", instruction_sets[draw / 4 % 4], 1))
+        abort();
     return (etd_load_options){.backend = draw % 4 == 0 ? "cpu" : NULL, .no_optimise = draw % 4 == 1};
 }
 
@@ -96,7 +99,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (etd_file_copy(data, cut ? (size_t)(cut - data) : size, &files[0], &err) != ETD_OK ||
         (cut && etd_file_copy(rest, size - (size_t)(rest - data), &files[1], &err) != ETD_OK))
         abort();
-    etd_load_options loading = options_for(data, size);
+    etd_load_options loading = draw_options(data, size);
     etd_program *program;
     etd_status status = etd_program_load(files, cut ? 2 : 1, &loading, plugins, &program, &err);
     check(status, &err);

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
-LARGEST = 40_000
+LARGEST = 80_000
 SEPARATOR = b"<<<ptd>>>"  # as in fuzz_program.c
 DELEGATES = {
     b"XnnpackBackend": "xnnpack",

@@ -1,7 +1,11 @@
 #include <math.h>
 
+#include "common/arena.h"
 #include "common/dtype.h"
 #include "common/error.h"
+#include "common/pages.h"
+#include "common/poison.h"
+#include "etd_plugin.h"
 #include "unit.h"
 
 static const struct {
@@ -43,12 +47,35 @@ START_TEST(errors_gain_context) {
 }
 END_TEST
 
+#ifdef ETD_ADDRESS_SANITIZER
+static const size_t sizes[] = {1, 16, 100, 4096, 70000, ETD_HUGE_PAGE + 1};
+
+START_TEST(the_sanitizer_sees_where_allocations_end) {
+    size_t size = sizes[_i];
+    etd_arena arena = {0};
+    for (int i = 0; i < 3; i++) {
+        char *item = ETD_NEW(&arena, char, size);
+        ck_assert(!__asan_region_is_poisoned(item, size) && __asan_address_is_poisoned(item + size));
+    }
+    etd_arena_free(&arena);
+
+    char *pages = etd_pages_alloc(size), *end = pages + size + ETD_TENSOR_SLACK;
+    ck_assert(!__asan_region_is_poisoned(pages, size + ETD_TENSOR_SLACK) && __asan_address_is_poisoned(end));
+    etd_pages_free(pages, size);
+    ck_assert(!__asan_address_is_poisoned(end)); /* or whatever is mapped there next would inherit it */
+}
+END_TEST
+#endif
+
 Suite *test_suite(void) {
     Suite *suite = suite_create("common");
     TCase *cases = tcase_create("common");
     tcase_add_loop_test(cases, narrowing_rounds_to_even, 0, ROWS(narrowings));
     tcase_add_test(cases, every_half_survives_widening);
     tcase_add_test(cases, errors_gain_context);
+#ifdef ETD_ADDRESS_SANITIZER
+    tcase_add_loop_test(cases, the_sanitizer_sees_where_allocations_end, 0, ROWS(sizes));
+#endif
     suite_add_tcase(suite, cases);
     return suite;
 }
