@@ -11,14 +11,6 @@ READERS = ["ethosu", "native", "ptd", "pte", "tosa", "vulkan", "xnnpack"]
 TARGETS = ["config", "npy", "protocol", *(f"program-{reader}" for reader in READERS)]
 
 
-def replay(target, files):
-    fuzzer = BUILD / f"tests/fuzz/fuzz_{target.split('-')[0]}"
-    done = subprocess.run([fuzzer, *files], capture_output=True, text=True, errors="replace", timeout=PATIENCE)
-    about = f"at {done.stdout.splitlines()[-1:]}: {done.stderr[-6000:]}"
-    assert done.returncode == 0 and not any(mark in done.stderr for mark in SANITIZER_MARKS), about
-    assert files and done.stdout.splitlines() == list(map(str, files))
-
-
 @pytest.fixture(scope="module")
 def seeds(tmp_path_factory):
     folder = tmp_path_factory.mktemp("seeds")
@@ -28,10 +20,10 @@ def seeds(tmp_path_factory):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_seeds(seeds, target):
-    replay(target, sorted((seeds / target).iterdir()))
-
-
-@pytest.mark.parametrize("finding", sorted(FUZZ.glob("findings/*/*")), ids=lambda path: path.name)
-def test_finding(finding):
-    replay(finding.parent.name, [finding])
+def test_replay(seeds, target):
+    files = sorted([*seeds.glob(f"{target}/*"), *FUZZ.glob(f"findings/{target}/*")])
+    fuzzer = BUILD / f"tests/fuzz/fuzz_{target.split('-')[0]}"
+    done = subprocess.run([fuzzer, *files], capture_output=True, text=True, errors="replace", timeout=PATIENCE)
+    about = f"at {done.stdout.splitlines()[-1:]}: {done.stderr[-6000:]}"
+    assert done.returncode == 0 and not any(mark in done.stderr for mark in SANITIZER_MARKS), about
+    assert files and done.stdout.splitlines() == list(map(str, files))
