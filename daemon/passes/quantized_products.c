@@ -206,6 +206,7 @@ static bool match_product(const etd_rewrite *r, etd_node *node, weight *w) {
 }
 
 static etd_value *emit_product(etd_builder *b, const etd_node *node, const weight *w, const etd_node *input) {
+    _Static_assert((int)ETD_QLINEAR_COLUMNS <= (int)ETD_QCONV_GROUPS, "a convolution has the most arguments");
     etd_value *args[ETD_QCONV_GROUPS + 1], *const *old = node->args;
     set_input(b, old[ETD_PRODUCT_INPUT], input, args);
     args[ETD_QPRODUCT_WEIGHT] = integers_of(b, w);
@@ -220,6 +221,7 @@ static etd_value *emit_product(etd_builder *b, const etd_node *node, const weigh
         args[ETD_QLINEAR_WEIGHT_ZERO_POINTS] = zero_points_of(b, w);
         args[ETD_QLINEAR_PACKING] = etd_int(b, w->packing);
         args[ETD_QLINEAR_GROUP] = etd_int(b, w->group);
+        args[ETD_QLINEAR_COLUMNS] = etd_int(b, w->shape[1]);
     } else {
         memcpy(args + ETD_QCONV_STRIDE, old + ETD_CONV_STRIDE, 4 * sizeof(etd_value *));
     }

@@ -95,7 +95,8 @@ enum etd_qproduct_arg {
 enum etd_qlinear_arg {
     ETD_QLINEAR_WEIGHT_ZERO_POINTS = ETD_QPRODUCT_ARGS, /* a constant, one for each scale; or none */
     ETD_QLINEAR_PACKING,
-    ETD_QLINEAR_GROUP, /* columns that share a scale; 0 for all of a row */
+    ETD_QLINEAR_GROUP,   /* columns that share a scale; 0 for all of a row */
+    ETD_QLINEAR_COLUMNS, /* I, which a packed weight's shape does not settle */
 };
 
 /* As etd::conv2d, with an int8 weight of [O, H, W, I/groups] whose zero point is 0. */

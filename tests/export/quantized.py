@@ -128,6 +128,8 @@ def four_bit_case() -> None:
     keys: dict[str, Any] = {"precision": 1e-2, "plan_lacks": FLOAT_OPERATORS, "also": on_xnnpack("quantized_linear")}
     sizes = ({1: Dim("tokens", max=7)},)
     export_case("quantized/four-bit", model, *inputs, flavour="xnnpack", dynamic_shapes=sizes, **keys)
+    # For test_narrowed_inputs.py: 63 columns fill as many bytes as 64, and here no other layer would object.
+    export_case("quantized/four-bit-alone", Each(model[:1]), *inputs, flavour="xnnpack", dynamic_shapes=sizes, **keys)
 
 
 def main() -> None:

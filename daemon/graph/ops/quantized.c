@@ -199,10 +199,13 @@ static etd_status check_product(const etd_node *node, int64_t rows, int64_t outp
 etd_status etd_shape_quantized_linear(const etd_node *node, etd_error *err) {
     const etd_tensor *input = etd_arg_tensor(node, ETD_QPRODUCT_INPUT);
     const etd_tensor *weight = etd_arg_tensor(node, ETD_QPRODUCT_WEIGHT);
-    int64_t group = etd_arg_int(node, ETD_QLINEAR_GROUP), columns = etd_last_size(input);
-    if (input->rank == 0 || weight->rank != 2 || group < 0)
-        return etd_fail(err, ETD_E_PROGRAM, "an input of %s does not fit a weight of %s in groups of %lld",
-                        ETD_SHAPE(input), ETD_SHAPE(weight), (long long)group);
+    int64_t group = etd_arg_int(node, ETD_QLINEAR_GROUP), columns = etd_arg_int(node, ETD_QLINEAR_COLUMNS);
+    if (input->rank == 0 || etd_last_size(input) != columns)
+        return etd_fail(err, ETD_E_PROGRAM, "an input of %s does not fit a weight of %lld columns",
+                        ETD_SHAPE(input), (long long)columns);
+    if (weight->rank != 2 || group < 0)
+        return etd_fail(err, ETD_E_PROGRAM, "a weight of %s cannot have groups of %lld", ETD_SHAPE(weight),
+                        (long long)group);
     ETD_TRY(check_packed_row(weight, etd_arg_int(node, ETD_QLINEAR_PACKING), columns, err));
     ETD_TRY(check_product(node, etd_span(input, 0, input->rank - 1), weight->shape[0],
                           etd_blocks_along(columns, group), err));

@@ -159,6 +159,7 @@ static trial linear(void) {
     t.args[ETD_QLINEAR_WEIGHT_ZERO_POINTS] = one_in(8) ? TENSOR(CONSTANT | INT8, 4, count) : none();
     t.args[ETD_QLINEAR_PACKING] = integer(packing);
     t.args[ETD_QLINEAR_GROUP] = integer(group);
+    t.args[ETD_QLINEAR_COLUMNS] = integer(columns);
     return t;
 }
 
