@@ -85,6 +85,8 @@ VIEW_RULE(flip)
 
 /* Tensors of shape [0] may stand among any others. */
 etd_status etd_shape_cat(const etd_node *node, etd_error *err) {
+    if (!etd_arg_count(node, 0))
+        return etd_misfit(err, "has no tensors");
     etd_tensor shape = {.rank = 1};
     int axis = -1;
     for (size_t i = 0; i < etd_arg_count(node, 0); i++) {
