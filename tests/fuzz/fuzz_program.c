@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "common/clock.h"
+#include "common/sizes.h"
 #include "fuzz.h"
 #include "runtime/program.h"
 
@@ -22,24 +23,46 @@ static bool can_feed(const etd_signature *signature) {
     return true;
 }
 
-/* Small inputs of the right kinds: zeros first, which are good indices, and then ones that may not be. */
-static void call_method(etd_program *program, etd_state *state, size_t method, bool second) {
+/* The file does not say which axes are dynamic, or how they relate, so a client may shrink any. */
+static void draw_shape(unsigned *seed, etd_tensor *t) {
+    for (int axis = 0; axis < t->rank; axis++) {
+        int64_t size = t->shape[axis], choices[] = {size - 1, size / 2, 1, 0, rand_r(seed) % (size + 1)};
+        size_t choice = (size_t)rand_r(seed) % (ETD_COUNT(choices) * (size_t)t->rank);
+        if (size && choice < ETD_COUNT(choices))
+            t->shape[axis] = choices[choice];
+    }
+}
+
+/* One byte throughout, or small integers that are indices on either side of a bound. */
+static void draw_contents(unsigned *seed, const etd_tensor *t) {
+    static const uint8_t bytes[] = {0x01, 0x3f, 0x7f, 0x80, 0xc1, 0xff};
+    size_t choice = (size_t)rand_r(seed) % (2 * ETD_COUNT(bytes)), width = etd_dtype_size(t->dtype);
+    bool indices = choice >= ETD_COUNT(bytes) && (t->dtype == ETD_INT64 || t->dtype == ETD_INT32);
+    memset(t->data, bytes[choice % ETD_COUNT(bytes)], etd_nbytes(t));
+    int64_t range = (int64_t)2 << rand_r(seed) % 6, least = -(rand_r(seed) % 2);
+    for (size_t at = 0; indices && at < etd_nbytes(t); at += width)
+        memcpy((char *)t->data + at, &(int64_t){least + rand_r(seed) % range}, width);
+}
+
+/* Without a seed, the inputs are zeros at their bounds, which most programs accept. */
+static void call_method(etd_program *program, etd_state *state, size_t method, unsigned *seed) {
     const etd_signature *signature = etd_program_method(program, method);
     etd_value *inputs = calloc(signature->n_inputs + signature->n_outputs + 1, sizeof *inputs);
     if (!inputs)
         abort();
+    /* Tensors of one shape often must shrink alike. */
+    unsigned common = seed ? (unsigned)rand_r(seed) : 0;
     for (size_t i = 0; i < signature->n_inputs; i++) {
         inputs[i] = signature->inputs[i];
         if (!etd_is_tensor(&inputs[i]))
             continue;
         etd_tensor *t = &inputs[i].tensor;
-        for (int axis = 0; second && etd_is_dynamic(&inputs[i]) && axis < t->rank; axis++)
-            t->shape[axis] -= t->shape[axis] > 8;
-        size_t bytes = etd_nbytes(t) + ETD_TENSOR_SLACK;
-        t->data = malloc(bytes);
-        if (!t->data)
+        if (seed && etd_is_dynamic(&inputs[i]))
+            draw_shape(common % 2 ? &(unsigned){common} : seed, t);
+        if (!(t->data = calloc(1, etd_nbytes(t) + ETD_TENSOR_SLACK)))
             abort();
-        memset(t->data, second ? 0xc1 : 0, bytes);
+        if (seed)
+            draw_contents(seed, t);
     }
     etd_call call = {.method = method,
                      .inputs = inputs,
@@ -54,7 +77,7 @@ static void call_method(etd_program *program, etd_state *state, size_t method, b
     free(inputs);
 }
 
-static void exercise(etd_program *program) {
+static void exercise(etd_program *program, unsigned seed) {
     cJSON_Delete(etd_program_describe(program));
     etd_state *state;
     etd_error err;
@@ -63,17 +86,15 @@ static void exercise(etd_program *program) {
     for (size_t method = 0; method < etd_program_method_count(program); method++) {
         if (!can_feed(etd_program_method(program, method)))
             continue;
-        call_method(program, state, method, false);
-        call_method(program, state, method, true);
+        call_method(program, state, method, NULL);
+        call_method(program, state, method, &seed);
         etd_state_reset(state);
     }
     etd_state_free(state);
 }
 
-/* Any change to the file draws again, so each way of running sees every kind of damage. */
-static etd_load_options draw_options(const uint8_t *data, size_t size) {
+static etd_load_options draw_options(uint64_t draw) {
     static const char *const instruction_sets[] = {"", "", "avx2", "c"};
-    uint64_t draw = XXH3_64bits(data, size);
     if (setenv("ETD_ISA", instruction_sets[draw / 4 % 4], 1))
         abort();
     return (etd_load_options){.backend = draw % 4 == 0 ? "cpu" : NULL, .no_optimise = draw % 4 == 1};
@@ -82,9 +103,11 @@ static etd_load_options draw_options(const uint8_t *data, size_t size) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const directories[] = {PLUGIN_DIRECTORY};
     static etd_plugin_options options = {directories, 1, .threads = 1, .memory_limit = MEMORY_LIMIT};
-    /* Opening a Vulkan device takes as long as a hundred inputs do. */
+    /* Opening a Vulkan device takes as long as a hundred inputs do, and an Ethos-U stream may loop for ever.
+     */
     if (!options.settings)
-        options.settings = cJSON_Parse("{\"vulkan\": {\"enabled\": false}}");
+        options.settings =
+            cJSON_Parse("{\"vulkan\": {\"enabled\": false}, \"ethosu\": {\"timeout_ms\": 500}}");
     /* Never freed: it keeps the plugins mapped, and libFuzzer's counters with them. */
     static etd_plugins *pinned;
     etd_plugins *plugins;
@@ -99,12 +122,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (etd_file_copy(data, cut ? (size_t)(cut - data) : size, &files[0], &err) != ETD_OK ||
         (cut && etd_file_copy(rest, size - (size_t)(rest - data), &files[1], &err) != ETD_OK))
         abort();
-    etd_load_options loading = draw_options(data, size);
+    /* Any change to the file draws again, so each way of running sees every kind of damage. */
+    uint64_t draw = XXH3_64bits(data, size);
+    etd_load_options loading = draw_options(draw);
     etd_program *program;
     etd_status status = etd_program_load(files, cut ? 2 : 1, &loading, plugins, &program, &err);
     check(status, &err);
     if (status == ETD_OK) {
-        exercise(program);
+        exercise(program, (unsigned)(draw >> 32));
         etd_program_free(program);
     }
     etd_plugins_free(plugins);
