@@ -31,6 +31,7 @@ enum etd_op_flags {
     ETD_UPDATES_ARG1 = 128,
     ETD_EXACT = 256,     /* integer arithmetic defined to the bit, which no pass may rewrite */
     ETD_FOLD_LAST = 512, /* not folded into a constant before the FINISH stage: earlier passes look for it */
+    ETD_WEIGHTED = 1024, /* plugins pack its constants for the channels of its input's and result's bounds */
 };
 
 /* Checks everything about the arguments that a kernel relies on, apart from dtypes and tensors' contents,

@@ -64,10 +64,30 @@ static void note_missing(const etd_router *router, const etd_node *node, const e
                     own ? why.text : "no plugin here runs it; export the model without that delegate");
 }
 
+/* The file declares a dynamic result's bound, and the rule first checks it in a call: too late for packing.
+ */
+static etd_status check_channels(const etd_node *node, etd_error *err) {
+    bool packs = false;
+    for (size_t i = 1; i < node->n_args; i++)
+        packs |= etd_is_tensor(node->args[i]) && etd_is_constant(node->args[i]);
+    if (!packs || !etd_has_dynamic_args(node))
+        return ETD_OK;
+    etd_value found;
+    if (etd_try_infer(node, &found, err) != ETD_OK)
+        return etd_wrap(err, "%s", node->op);
+    const etd_tensor *declared = etd_out_tensor(node, 0);
+    if (found.tensor.rank != declared->rank || etd_last_size(&found.tensor) != etd_last_size(declared))
+        return etd_fail(err, ETD_E_PROGRAM, "%s: its result has shape %s, but is declared as %s", node->op,
+                        ETD_SHAPE(&found.tensor), ETD_SHAPE(declared));
+    return ETD_OK;
+}
+
 static etd_status route_node(const etd_router *router, etd_node *node, etd_route *route, etd_error *err) {
     /* Plugins go by name, and trust that a known operator's arguments have been checked. */
     if (etd_op_of(node) == ETD_OP_CUSTOM && etd_op_by_name(node->op) != ETD_OP_CUSTOM)
         return etd_fail(err, ETD_E_PROGRAM, "a file cannot call %s by that name", node->op);
+    if (etd_op_has(node, ETD_WEIGHTED))
+        ETD_TRY(check_channels(node, err));
     etd_backend *own = etd_backend_for(router->plugins, node->origin);
     etd_backend *first = router->preferred ? router->preferred : own_hardware(router, node);
     etd_error moved, declined, ignored;
