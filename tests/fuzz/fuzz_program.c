@@ -8,7 +8,7 @@
 #include "runtime/program.h"
 
 #define SEPARATOR "<<<ptd>>>"
-enum { MEMORY_LIMIT = 16 << 20, CALL_LIMIT_NS = 500000000 };
+enum { MEMORY_LIMIT = 16 << 20, CALL_LIMIT_NS = 500000000, SHAPE_DRAWS = 6 };
 
 static void check(etd_status status, const etd_error *err) {
     if (status != ETD_OK && !err->text[0])
@@ -21,6 +21,13 @@ static bool can_feed(const etd_signature *signature) {
         if (etd_is_tensor(&signature->inputs[i]) && etd_nbytes(&signature->inputs[i].tensor) > MEMORY_LIMIT)
             return false;
     return true;
+}
+
+static bool takes_many_shapes(const etd_signature *signature) {
+    for (size_t i = 0; i < signature->n_inputs; i++)
+        if (etd_is_tensor(&signature->inputs[i]) && etd_is_dynamic(&signature->inputs[i]))
+            return true;
+    return false;
 }
 
 /* The file does not say which axes are dynamic, or how they relate, so a client may shrink any. */
@@ -84,10 +91,12 @@ static void exercise(etd_program *program, unsigned seed) {
     if (etd_state_create(program, &state, &err) != ETD_OK)
         return;
     for (size_t method = 0; method < etd_program_method_count(program); method++) {
-        if (!can_feed(etd_program_method(program, method)))
+        const etd_signature *signature = etd_program_method(program, method);
+        if (!can_feed(signature))
             continue;
         call_method(program, state, method, NULL);
-        call_method(program, state, method, &seed);
+        for (int draws = takes_many_shapes(signature) ? SHAPE_DRAWS : 1; draws--;)
+            call_method(program, state, method, &seed);
         etd_state_reset(state);
     }
     etd_state_free(state);
