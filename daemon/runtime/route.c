@@ -64,8 +64,7 @@ static void note_missing(const etd_router *router, const etd_node *node, const e
                     own ? why.text : "no plugin here runs it; export the model without that delegate");
 }
 
-/* The file declares a dynamic result's bound, and the rule first checks it in a call: too late for packing.
- */
+/* The file declares a dynamic result's bound, which only a call would check: too late for packing. */
 static etd_status check_channels(const etd_node *node, etd_error *err) {
     bool packs = false;
     for (size_t i = 1; i < node->n_args; i++)

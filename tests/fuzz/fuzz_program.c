@@ -112,8 +112,7 @@ static etd_load_options draw_options(uint64_t draw) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     static const char *const directories[] = {PLUGIN_DIRECTORY};
     static etd_plugin_options options = {directories, 1, .threads = 1, .memory_limit = MEMORY_LIMIT};
-    /* Opening a Vulkan device takes as long as a hundred inputs do, and an Ethos-U stream may loop for ever.
-     */
+    /* Opening a Vulkan device takes as long as a hundred inputs, and an Ethos-U stream may never end. */
     if (!options.settings)
         options.settings =
             cJSON_Parse("{\"vulkan\": {\"enabled\": false}, \"ethosu\": {\"timeout_ms\": 500}}");
