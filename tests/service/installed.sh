@@ -2,7 +2,7 @@
 # What scripts/test-deb runs in its virtual machine: the package's life under systemd, from install to purge.
 set -Eeuo pipefail
 exec >/dev/ttyS1 2>&1
-export PATH=/usr/sbin:/usr/bin SYSTEMD_PAGER= SYSTEMD_COLORS=0
+export PATH=/usr/sbin:/usr/bin SYSTEMD_PAGER='' SYSTEMD_COLORS=0
 cd /check
 trap 'echo "FAILED at line $LINENO: $BASH_COMMAND"; journalctl -n 40 -u etd.service -u etd.socket' ERR
 
